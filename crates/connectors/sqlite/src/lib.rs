@@ -1,0 +1,1 @@
+//! Waybill's SQLite connector.

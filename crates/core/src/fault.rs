@@ -1,0 +1,48 @@
+//! Places where tests can make Waybill fail. Without the `failpoints` feature they cost nothing.
+//!
+//! With it, the `fail` crate's `FAILPOINTS` variable chooses: `NAME=return(kill)` ends the process
+//! there as `kill -9` would, and `NAME=return(transient)` or `NAME=return(failed)` gives such an error.
+
+use crate::Result;
+
+/// Every point, in the order that a sync passes them.
+pub const POINTS: [&str; 9] = [
+    "extract.opened",
+    "extract.part_written",
+    "extract.package_sealed",
+    "load.fitted",
+    "load.staged",
+    "load.published",
+    "load.before_commit",
+    "load.committed",
+    "load.finished",
+];
+
+/// Fails here if a test asked for it.
+#[cfg(feature = "failpoints")]
+pub fn point(name: &'static str) -> Result<()> {
+    use rustix::process::{Signal, getpid, kill_process};
+
+    use crate::Error;
+
+    static READ_ENVIRONMENT: std::sync::Once = std::sync::Once::new();
+    READ_ENVIRONMENT.call_once(|| std::mem::forget(fail::FailScenario::setup()));
+    debug_assert!(POINTS.contains(&name), "{name} is missing from POINTS");
+
+    let fault = fail::eval(name, |how| {
+        let message = format!("a fault was injected at {name}");
+        match how.as_deref() {
+            Some("kill") => Error::failed(format!("{message}: {:?}", kill_process(getpid(), Signal::KILL))),
+            Some("transient") => Error::transient(message),
+            _ => Error::failed(message),
+        }
+    });
+    fault.map_or(Ok(()), Err)
+}
+
+/// Fails here if a test asked for it.
+#[cfg(not(feature = "failpoints"))]
+#[inline]
+pub fn point(_name: &'static str) -> Result<()> {
+    Ok(())
+}

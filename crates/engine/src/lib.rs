@@ -1,0 +1,1 @@
+//! Waybill's steps: extract, fit and load.

@@ -1,0 +1,1 @@
+//! TLS for Waybill's connectors.

@@ -1,0 +1,1 @@
+//! Waybill's package format and its store.

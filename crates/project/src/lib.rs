@@ -1,0 +1,1 @@
+//! Waybill's project file and run history.

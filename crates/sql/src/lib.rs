@@ -1,0 +1,1 @@
+//! What Waybill's SQL destinations share.

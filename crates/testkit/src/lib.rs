@@ -1,0 +1,1 @@
+//! Real servers, faults and stand-ins for Waybill's tests.
