@@ -1,1 +1,13 @@
 //! Real servers, faults and stand-ins for Waybill's tests.
+//!
+//! Everything here panics when it cannot do its job, which fails the test that asked.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod certificates;
+pub mod postgres;
+mod proxy;
+mod reading;
+
+pub use certificates::{Authority, Credentials};
+pub use proxy::{Proxy, free_port};
+pub use reading::{Collector, Contents, read_slices, read_table};
