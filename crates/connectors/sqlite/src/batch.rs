@@ -16,22 +16,26 @@ use waybill_core::{
     source::{Batch, OddValue, Oddity},
 };
 
-use crate::{survey::Form, values};
+use crate::{encoding::Encoding, survey::Form, values};
 
 /// What a number takes, or the offset and validity of anything else, rounded up.
 const BYTES_PER_VALUE: usize = 8;
 
 pub struct BatchBuilder {
     columns: Vec<ColumnBuilder>,
+    encoding: Encoding,
+    scratch: Vec<u8>,
     odd_values: Vec<OddValue>,
     rows: usize,
     bytes: usize,
 }
 
 impl BatchBuilder {
-    pub fn new(forms: &[Form]) -> Self {
+    pub fn new(forms: &[Form], encoding: Encoding) -> Self {
         Self {
             columns: forms.iter().map(ColumnBuilder::new).collect(),
+            encoding,
+            scratch: Vec::new(),
             odd_values: Vec::new(),
             rows: 0,
             bytes: 0,
@@ -45,7 +49,7 @@ impl BatchBuilder {
 
     pub fn append(&mut self, row: &Row) -> rusqlite::Result<()> {
         for (column, builder) in self.columns.iter_mut().enumerate() {
-            let value = row.get_ref(column)?;
+            let value = self.encoding.decode(row.get_ref(column)?, &mut self.scratch);
             if let Some(bytes) = builder.append(value) {
                 self.bytes += BYTES_PER_VALUE + bytes;
                 continue;

@@ -7,6 +7,7 @@ mod batch;
 mod catalog;
 mod database;
 mod declared;
+mod encoding;
 mod errors;
 mod query;
 mod reading;

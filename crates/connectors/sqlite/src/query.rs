@@ -6,6 +6,7 @@ use waybill_core::{Column, Error, Result, Shape, TableKind, source::ReadRequest}
 use crate::{
     catalog::{self, Definition},
     database::Session,
+    encoding::Encoding,
     errors::Explain,
 };
 
@@ -14,6 +15,7 @@ pub struct Query {
     /// The chosen columns, with their declared types.
     pub shape: Shape,
     pub definition: Definition,
+    pub encoding: Encoding,
     /// The table's quoted name.
     table: String,
     filter: Option<String>,
@@ -25,7 +27,8 @@ impl Query {
         let definition = catalog::definition(session, &request.table)?;
         let shape = request.settings.shape(&definition.table)?;
         let table = quote(&definition.table.id.name);
-        let mut query = Self { shape, definition, table, filter: None };
+        let encoding = Encoding::of(&session.connection).explain()?;
+        let mut query = Self { shape, definition, encoding, table, filter: None };
         if query.definition.is_without_rowid && request.settings.filter.is_none() {
             query.stand_in_for_collations(session).explain()?;
         }
@@ -44,7 +47,10 @@ impl Query {
 
     /// Some columns of the chosen rows.
     pub fn select<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> String {
-        let names: Vec<_> = columns.into_iter().map(|column| quote(&column.name)).collect();
+        let names: Vec<_> = columns
+            .into_iter()
+            .map(|column| self.encoding.expression(quote(&column.name)))
+            .collect();
         format!("SELECT {} FROM {}{}", names.join(", "), self.table, self.restriction(None))
     }
 
@@ -53,10 +59,11 @@ impl Query {
         format!("SELECT 1 FROM {}{} LIMIT 1", self.table, self.restriction(Some(condition)))
     }
 
-    /// The statement that counts the rows, where SQLite can do so without decoding them.
+    /// The statement that counts the rows, where SQLite can do so without decoding them. It keeps
+    /// off the indexes, which may need a collation that only the application has.
     pub fn quick_count(&self) -> Option<String> {
         (self.filter.is_none() && self.definition.table.kind == TableKind::Table)
-            .then(|| format!("SELECT count(*) FROM {}", self.table))
+            .then(|| format!("SELECT count(*) FROM {} NOT INDEXED", self.table))
     }
 
     /// The line break ends a comment at the end of the user's condition.

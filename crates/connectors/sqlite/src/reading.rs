@@ -95,7 +95,8 @@ fn copy(
     let mut statement = session.connection.prepare(&header.statement).explain()?;
     announce.send(header).map_err(|_| stopped())?;
 
-    let (mut rows, mut batch) = (statement.raw_query(), BatchBuilder::new(&survey.forms));
+    let (mut rows, mut batch) =
+        (statement.raw_query(), BatchBuilder::new(&survey.forms, query.encoding));
     while let Some(row) = rows.next().explain()? {
         batch.append(row).explain()?;
         if batch.bytes() >= BATCH_BYTES {

@@ -51,10 +51,10 @@ pub fn run(connection: &Connection, query: &Query) -> rusqlite::Result<Survey> {
     let mut evidence: Vec<Evidence> = doubtful.iter().map(watch).collect();
     let mut statement =
         connection.prepare(&query.select(doubtful.iter().map(|at| &columns[*at])))?;
-    let (mut rows, mut count) = (statement.raw_query(), 0);
+    let (mut rows, mut count, mut scratch) = (statement.raw_query(), 0, Vec::new());
     while let Some(row) = rows.next()? {
         for (at, column) in evidence.iter_mut().enumerate() {
-            column.see(row.get_ref(at)?);
+            column.see(query.encoding.decode(row.get_ref(at)?, &mut scratch));
         }
         count += 1;
     }
