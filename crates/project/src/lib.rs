@@ -1,1 +1,20 @@
-//! Waybill's project file and run history.
+//! A project on disk: its `waybill.toml`, its `.env`, and its working files in `.waybill/`.
+//!
+//! [`Project`] is the way in. Nothing here prints, and nothing here connects to a source or a destination.
+
+mod address;
+mod disk;
+mod edit;
+mod file;
+pub mod history;
+mod problems;
+mod project;
+mod variables;
+mod workdir;
+
+pub use address::{Address, hide_password};
+pub use edit::{Added, Draft};
+pub use file::{Definition, ProjectFile, Schedule, Settings, Warehouse};
+pub use problems::Problems;
+pub use project::Project;
+pub use workdir::{Claim, WorkDir};
