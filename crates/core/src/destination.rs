@@ -18,6 +18,17 @@ pub enum Folding {
     Upper,
 }
 
+impl Folding {
+    /// A name as the destination would store it unquoted. Databases fold only ASCII letters.
+    pub fn apply(self, name: &str) -> String {
+        match self {
+            Self::Preserve => name.to_owned(),
+            Self::Lower => name.to_ascii_lowercase(),
+            Self::Upper => name.to_ascii_uppercase(),
+        }
+    }
+}
+
 /// What a destination can hold. The engine fits names and values to it before a load.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
@@ -172,7 +183,10 @@ pub trait Destination: Send + Sync {
     async fn lanes(&self) -> Result<Vec<LaneState>>;
 
     /// Of these pairs of a lane and its table, the lanes whose table exists and was not made by them.
-    async fn foreign_tables(&self, tables: &[(String, TableName)]) -> Result<HashMap<String, Error>>;
+    async fn foreign_tables(
+        &self,
+        tables: &[(String, TableName)],
+    ) -> Result<HashMap<String, Error>>;
 
     /// Takes each load's steps in order. On success all of it is durable.
     ///

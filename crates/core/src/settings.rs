@@ -1,6 +1,6 @@
 //! What a user chooses to copy, and where to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
@@ -75,6 +75,17 @@ pub struct TableSettings {
 }
 
 impl TableSettings {
+    /// The names of a table's columns that are to be copied.
+    pub fn chosen_columns<'a>(&self, table: &'a Table) -> HashSet<&'a str> {
+        let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        let resolve = |wanted: &[String]| {
+            wanted.iter().flat_map(|name| same_names(name, &names)).collect::<Vec<_>>()
+        };
+        let excluded = [resolve(&self.exclude), resolve(&self.exclude_if_present)].concat();
+        let included = self.columns.as_deref().map_or_else(|| names.clone(), resolve);
+        included.into_iter().filter(|name| !excluded.contains(name)).collect()
+    }
+
     /// Chooses a table's columns and key. A name that matches nothing is an error.
     pub fn shape(&self, table: &Table) -> Result<Shape> {
         let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
@@ -85,21 +96,26 @@ impl TableSettings {
             });
             Ok(found.collect::<Result<Vec<_>>>()?.concat())
         };
-        let included = self.columns.as_ref().map_or(Ok(names.clone()), |wanted| resolve("columns", wanted))?;
-        let mut excluded = resolve("exclude", &self.exclude)?;
-        excluded.extend(self.exclude_if_present.iter().flat_map(|name| same_names(name, &names)));
-        let is_chosen = |name: &str| included.contains(&name) && !excluded.contains(&name);
+        resolve("columns", self.columns.as_deref().unwrap_or_default())?;
+        resolve("exclude", &self.exclude)?;
+        let chosen = self.chosen_columns(table);
+        let is_chosen = |name: &str| chosen.contains(name);
 
         let key = match &self.key {
             Some(wanted) => resolve("key", wanted)?,
-            None if table.key.iter().all(|name| is_chosen(name)) => table.key.iter().map(String::as_str).collect(),
+            None if table.key.iter().all(|name| is_chosen(name)) => {
+                table.key.iter().map(String::as_str).collect()
+            }
             None => Vec::new(),
         };
         if let Some(name) = key.iter().find(|name| !is_chosen(name)) {
-            return Err(Error::usage(format!("`key` names the column `{name}`, which is left out"))
-                .with_remedy("Copy that column, or choose another key."));
+            return Err(Error::usage(format!(
+                "`key` names the column `{name}`, which is left out"
+            ))
+            .with_remedy("Copy that column, or choose another key."));
         }
-        let (columns, withheld): (Vec<_>, Vec<_>) = table.columns.iter().partition(|column| is_chosen(&column.name));
+        let (columns, withheld): (Vec<_>, Vec<_>) =
+            table.columns.iter().partition(|column| is_chosen(&column.name));
         if columns.is_empty() && !withheld.is_empty() {
             return Err(Error::usage("every column is left out")
                 .with_remedy("Keep a column, or leave the whole table out with `tables`."));
@@ -116,13 +132,19 @@ impl TableSettings {
 fn same_names<'a>(wanted: &str, names: &[&'a str]) -> Vec<&'a str> {
     match names.iter().find(|name| **name == wanted) {
         Some(exact) => vec![exact],
-        None => names.iter().copied().filter(|name| name.to_lowercase() == wanted.to_lowercase()).collect(),
+        None => names
+            .iter()
+            .copied()
+            .filter(|name| name.to_lowercase() == wanted.to_lowercase())
+            .collect(),
     }
 }
 
 fn no_such_column(setting: &str, name: &str, names: &[&str]) -> Error {
     Error::usage(format!("`{setting}` names the column `{name}`, which does not exist"))
-        .with_remedy(did_you_mean(name, names.iter().copied()) + "`waybill discover` lists the columns.")
+        .with_remedy(
+            did_you_mean(name, names.iter().copied()) + "`waybill discover` lists the columns.",
+        )
 }
 
 /// Which tables are copied, and how.
@@ -144,39 +166,54 @@ impl Selection {
     /// since a mistyped one would copy what was meant to stay out.
     pub fn choose(&self, catalog: &Catalog) -> Result<Vec<ReadRequest>> {
         let index = TableIndex::new(catalog);
-        let by_default = |table: &Table| self.views || table.kind != TableKind::View;
-        let starts_full = self.patterns.first().is_none_or(|first| first.starts_with('!'));
-        let mut chosen: Vec<bool> = catalog.tables.iter().map(|table| starts_full && by_default(table)).collect();
-        for pattern in &self.patterns {
-            if let Some(unwanted) = pattern.strip_prefix('!') {
-                index.matching(unwanted).into_iter().for_each(|at| chosen[at] = false);
-                continue;
-            }
-            let (found, is_wild) = (index.matching(pattern), pattern.contains(['*', '?']));
-            if found.is_empty() && !is_wild {
-                return Err(index.no_such_table(pattern));
-            }
-            found.into_iter().for_each(|at| chosen[at] |= !is_wild || by_default(&catalog.tables[at]));
+        let literal =
+            self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern));
+        if let Some(name) =
+            literal.chain(self.tables.keys()).find(|name| index.named(name).is_empty())
+        {
+            return Err(index.no_such_table(name));
         }
-
-        let mut settings = vec![&self.defaults; catalog.tables.len()];
-        for (name, own) in &self.tables {
-            let found = index.named(name);
-            if found.is_empty() {
-                return Err(index.no_such_table(name));
-            }
-            found.into_iter().for_each(|at| settings[at] = own);
-        }
-
         let columns = catalog.tables.iter().flat_map(|table| &table.columns);
         let columns: Vec<&str> = columns.map(|column| column.name.as_str()).collect();
-        if let Some(name) = self.defaults.exclude_if_present.iter().find(|name| same_names(name, &columns).is_empty()) {
+        if let Some(name) = self
+            .defaults
+            .exclude_if_present
+            .iter()
+            .find(|name| same_names(name, &columns).is_empty())
+        {
             return Err(no_such_column("exclude", name, &columns));
         }
-
-        let requests = catalog.tables.iter().zip(settings).zip(chosen).filter(|(_, chosen)| *chosen);
-        Ok(requests.map(|((table, own), _)| ReadRequest { table: table.id.clone(), settings: own.clone() }).collect())
+        Ok(self.choose_among(catalog))
     }
+
+    /// As [`choose`](Self::choose), for a catalog that lists only some of the source's tables.
+    pub fn choose_among(&self, catalog: &Catalog) -> Vec<ReadRequest> {
+        let index = TableIndex::new(catalog);
+        let by_default = |table: &Table| self.views || table.kind != TableKind::View;
+        let starts_full = self.patterns.first().is_none_or(|first| first.starts_with('!'));
+        let mut chosen: Vec<bool> =
+            catalog.tables.iter().map(|table| starts_full && by_default(table)).collect();
+        for pattern in &self.patterns {
+            let unwanted = pattern.strip_prefix('!');
+            for at in index.matching(unwanted.unwrap_or(pattern)) {
+                chosen[at] = unwanted.is_none()
+                    && (chosen[at] || !is_wild(pattern) || by_default(&catalog.tables[at]));
+            }
+        }
+        let mut settings = vec![&self.defaults; catalog.tables.len()];
+        for (name, own) in &self.tables {
+            index.named(name).into_iter().for_each(|at| settings[at] = own);
+        }
+        let requests =
+            catalog.tables.iter().zip(settings).zip(chosen).filter(|(_, chosen)| *chosen);
+        requests
+            .map(|((table, own), _)| ReadRequest { table: table.id.clone(), settings: own.clone() })
+            .collect()
+    }
+}
+
+fn is_wild(pattern: &str) -> bool {
+    pattern.contains(['*', '?'])
 }
 
 /// Finds a catalog's tables by name or pattern. Case is ignored unless something matches exactly.
@@ -187,10 +224,13 @@ struct TableIndex {
 
 impl TableIndex {
     fn new(catalog: &Catalog) -> Self {
-        let names = catalog.tables.iter().map(|table| match (&table.id.schema, &catalog.default_schema) {
-            (None, Some(default)) => [table.id.to_string(), format!("{default}.{}", table.id.name)],
-            _ => [table.id.to_string(), table.id.to_string()],
-        });
+        let names =
+            catalog.tables.iter().map(|table| match (&table.id.schema, &catalog.default_schema) {
+                (None, Some(default)) => {
+                    [table.id.to_string(), format!("{default}.{}", table.id.name)]
+                }
+                _ => [table.id.to_string(), table.id.to_string()],
+            });
         Self { names: names.collect() }
     }
 
@@ -200,12 +240,20 @@ impl TableIndex {
     }
 
     fn matching(&self, pattern: &str) -> Vec<usize> {
+        if !is_wild(pattern) {
+            return self.named(pattern);
+        }
         let (exact, loose) = (WildMatch::new(pattern), WildMatch::new_case_insensitive(pattern));
         // Without the dot, `p*` would match every table through `public.`.
         self.find(pattern.contains('.'), |name| exact.matches(name), |name| loose.matches(name))
     }
 
-    fn find(&self, qualified: bool, exact: impl Fn(&str) -> bool, loose: impl Fn(&str) -> bool) -> Vec<usize> {
+    fn find(
+        &self,
+        qualified: bool,
+        exact: impl Fn(&str) -> bool,
+        loose: impl Fn(&str) -> bool,
+    ) -> Vec<usize> {
         let all = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
             let passes = |[usual, full]: &[String; 2]| test(usual) || (qualified && test(full));
             (0..self.names.len()).filter(|at| passes(&self.names[*at])).collect()
@@ -240,7 +288,10 @@ impl Integration {
     /// Refuses a name that could not serve as a folder's.
     pub fn check_name(name: &str) -> Result<()> {
         let is_allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | ' ');
-        if name.len() <= Self::MAX_NAME_BYTES && name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed) {
+        if name.len() <= Self::MAX_NAME_BYTES
+            && name.starts_with(char::is_alphanumeric)
+            && name.chars().all(is_allowed)
+        {
             return Ok(());
         }
         Err(Error::usage(format!("`{name}` cannot be an integration's name")).with_remedy(format!(

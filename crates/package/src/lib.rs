@@ -1,1 +1,24 @@
-//! Waybill's package format and its store.
+//! The package format, and the folder that packages wait in.
+//!
+//! Readers write **parts**: Parquet files, in any order. A **package** is a [`Manifest`] that names
+//! some parts; it is written last, so a package exists only once it is whole, and it never changes.
+//! The packages of one epoch make up one **copy** of a table, and share a folder:
+//!
+//! ```text
+//! orders-1f3a9c20.1798876543210000/    lane and epoch
+//!     6c1d0f6b2a9e4471.parquet         a part, named after its origin
+//!     6c1d0f6b2a9e4471.odd.parquet     its values that Arrow cannot hold, if any
+//!     1.json                           the manifest of package 1
+//! loaded.json                          how far each lane was last seen loaded
+//! ```
+
+mod manifest;
+mod odd;
+mod part;
+mod retention;
+mod store;
+
+pub use manifest::{CopyId, FORMAT, Manifest, Operation, PackageId, Part, StoredFile};
+pub use odd::read_odd_values;
+pub use part::{EncodedPart, PartWriter, parquet_writer, value_widths};
+pub use store::{PackageStatus, PackageStore, StoredCopy};

@@ -1,0 +1,207 @@
+//! What a sync would do, and what stands in its way. Nothing here writes.
+
+use std::collections::{HashMap, HashSet};
+
+use waybill_core::{
+    Destination, Error, LaneState, Result, Shape, Source, SourceIdentity, Table, TableId,
+    TableName,
+    settings::{Integration, Selection, TableSettings},
+    source::{Catalog, ReadRequest},
+};
+
+use crate::{
+    naming::{lane_id, name_tables},
+    retry::{Patience, retry},
+};
+
+/// What a sync would do.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The source.
+    pub source: SourceIdentity,
+    /// Every table of the source, chosen or not.
+    pub tables: Vec<PlannedTable>,
+}
+
+/// What a sync would do with one table.
+#[derive(Clone, Debug)]
+pub struct PlannedTable {
+    /// The table in the source.
+    pub table: Table,
+    /// Its settings, if it is chosen.
+    pub settings: Option<TableSettings>,
+    /// The columns and key that they choose, if they are valid.
+    pub shape: Option<Shape>,
+    /// Its name in the destination, if it is chosen and one was given.
+    pub target: Option<TableName>,
+    /// What would fail it, as far as names and settings tell. [`check`] also asks the source.
+    pub problem: Option<Error>,
+}
+
+/// Works out what a sync would do. `only` narrows it as [`RunOptions::only`](crate::RunOptions::only) does.
+pub async fn plan(
+    integration: &Integration,
+    source: &dyn Source,
+    destination: Option<&dyn Destination>,
+    only: &[String],
+) -> Result<Plan> {
+    let catalog = discover(source).await?;
+    let requests = choose(integration, &catalog, only)?;
+    let ids: Vec<TableId> = requests.iter().map(|request| request.table.clone()).collect();
+    let mut targets = match destination {
+        Some(destination) => {
+            let placed = Placement::find(integration, &ids, destination).await?;
+            placed.expect_source(&catalog.identity)?;
+            placed.targets
+        }
+        None => HashMap::new(),
+    };
+    let mut settings: HashMap<_, _> =
+        requests.into_iter().map(|request| (request.table, request.settings)).collect();
+    let tables = catalog.tables.into_iter().map(|table| {
+        let (settings, target) = (settings.remove(&table.id), targets.remove(&table.id));
+        let shape = settings.as_ref().map(|settings| settings.shape(&table)).transpose();
+        let (target, obstacle) =
+            target.map_or((None, None), |target| (Some(target.name), target.obstacle));
+        let problem = shape.as_ref().err().cloned().or(obstacle);
+        PlannedTable { table, settings, shape: shape.ok().flatten(), target, problem }
+    });
+    Ok(Plan { source: catalog.identity, tables: tables.collect() })
+}
+
+/// Finds every set-up problem at once. One that concerns a table starts with its name.
+pub async fn check(
+    integration: &Integration,
+    source: &dyn Source,
+    destination: &dyn Destination,
+) -> Vec<Error> {
+    let mut problems = Vec::new();
+    let destination =
+        destination.check().await.map(|()| destination).map_err(|error| problems.push(error)).ok();
+    let mut planned = plan(integration, source, destination, &[]).await;
+    if let (Err(error), Some(_)) = (&planned, destination) {
+        // If the fault was the destination's, the source can still be checked without it.
+        problems.push(error.clone());
+        planned = plan(integration, source, None, &[]).await;
+    }
+    let found = async {
+        let (mut requests, mut found) = (Vec::new(), Vec::new());
+        for PlannedTable { table, settings, shape, problem, .. } in planned?.tables {
+            found.extend(problem.map(|problem| (table.id.clone(), problem)));
+            requests.extend(
+                shape.and(settings).map(|settings| ReadRequest { table: table.id, settings }),
+            );
+        }
+        found.extend(source.check(&requests).await?);
+        Ok::<_, Error>(found)
+    };
+    match found.await {
+        Ok(found) => problems
+            .extend(found.into_iter().map(|(table, error)| error.about(format!("table {table}")))),
+        Err(error) if problems.contains(&error) => {}
+        Err(error) => problems.push(error),
+    }
+    problems
+}
+
+/// The state of an integration's lanes, in order of table.
+pub async fn lanes_of(
+    integration: &Integration,
+    destination: &dyn Destination,
+) -> Result<Vec<LaneState>> {
+    let mut lanes = destination.lanes().await?;
+    lanes.retain(|lane| lane.lane == lane_id(integration, &lane.source_table));
+    lanes.sort_by(|a, b| a.source_table.cmp(&b.source_table));
+    Ok(lanes)
+}
+
+pub(crate) async fn discover(source: &dyn Source) -> Result<Catalog> {
+    retry(Patience::Brief, "the source", || source.discover()).await
+}
+
+/// The tables that the integration chooses and `only` leaves.
+pub(crate) fn choose(
+    integration: &Integration,
+    catalog: &Catalog,
+    only: &[String],
+) -> Result<Vec<ReadRequest>> {
+    let mut requests = integration.selection.choose(catalog)?;
+    if !only.is_empty() {
+        let named: HashSet<_> =
+            narrowing(only).choose(catalog)?.into_iter().map(|request| request.table).collect();
+        requests.retain(|request| named.contains(&request.table));
+    }
+    if requests.is_empty() && (!only.is_empty() || !integration.selection.patterns.is_empty()) {
+        return Err(Error::usage("the table patterns leave no table to copy")
+            .with_remedy("`waybill discover` lists the tables, and which of them are chosen."));
+    }
+    Ok(requests)
+}
+
+/// Selects what a run's `only` patterns match.
+pub(crate) fn narrowing(only: &[String]) -> Selection {
+    Selection { patterns: only.to_vec(), views: true, ..Selection::default() }
+}
+
+/// Where a table goes.
+pub(crate) struct Target {
+    pub lane: String,
+    pub name: TableName,
+    /// Set if somebody else's table has that name.
+    pub obstacle: Option<Error>,
+}
+
+/// Where a run's tables go, and what the destination knows of them.
+pub(crate) struct Placement {
+    pub targets: HashMap<TableId, Target>,
+    /// Of every integration, by lane.
+    pub lanes: HashMap<String, LaneState>,
+}
+
+impl Placement {
+    pub async fn find(
+        integration: &Integration,
+        tables: &[TableId],
+        destination: &dyn Destination,
+    ) -> Result<Self> {
+        let lanes = read_lanes(destination).await?;
+        let names = name_tables(integration, tables, &lanes, destination.capabilities());
+        let pairs: Vec<_> =
+            tables.iter().map(|table| lane_id(integration, table)).zip(names).collect();
+        let mut foreign = destination.foreign_tables(&pairs).await?;
+        let targets = pairs.into_iter().map(|(lane, name)| Target {
+            obstacle: foreign.remove(&lane),
+            lane,
+            name,
+        });
+        Ok(Self { targets: tables.iter().cloned().zip(targets).collect(), lanes })
+    }
+
+    /// Fails if another source filled any of the tables. Even new tables must not be mixed in then.
+    pub fn expect_source(&self, source: &SourceIdentity) -> Result<()> {
+        let mut known: Vec<_> =
+            self.targets.values().filter_map(|target| self.lanes.get(&target.lane)).collect();
+        known.sort_by_key(|lane| &lane.source_table);
+        known.into_iter().try_for_each(|lane| expect_source(lane, source))
+    }
+}
+
+pub(crate) async fn read_lanes(
+    destination: &dyn Destination,
+) -> Result<HashMap<String, LaneState>> {
+    Ok(destination.lanes().await?.into_iter().map(|lane| (lane.lane.clone(), lane)).collect())
+}
+
+pub(crate) fn expect_source(lane: &LaneState, source: &SourceIdentity) -> Result<()> {
+    if lane.synced_at.is_none() || lane.source.is_same_as(source) {
+        return Ok(());
+    }
+    let (was, is) = (&lane.source.address, &source.address);
+    let which = if was == is {
+        format!("an earlier database at {was}")
+    } else {
+        format!("{was}, not {is}")
+    };
+    Err(Error::failed(format!("the warehouse's table {} was filled from another source: {which}", lane.table))
+        .with_remedy("Give this source another name, schema or warehouse. If it has only moved, run `waybill resync`."))
+}

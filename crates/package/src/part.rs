@@ -1,0 +1,141 @@
+use std::{io::Write, sync::Arc};
+
+use arrow::{
+    array::{Array, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
+    datatypes::{DataType, Schema, SchemaRef},
+};
+use parquet::{
+    arrow::ArrowWriter,
+    basic::Compression,
+    file::properties::{EnabledStatistics, WriterProperties},
+};
+use waybill_core::{
+    Context, LogicalType, ORIGIN_COLUMN, Origin, Result, SYNCED_AT_COLUMN, Shape,
+    source::{Batch, OddValue},
+};
+
+use crate::{Part, StoredFile, manifest::checksum, odd};
+
+/// A part is built in memory, so this bounds what each reader holds.
+const PART_BYTES: usize = 32 << 20;
+/// Repeated values take little room in Parquet, but whoever reads the part holds them whole.
+const PART_UNCOMPRESSED_BYTES: usize = 256 << 20;
+const PART_ODD_VALUES: usize = 250_000;
+/// DuckDB's own row group, so that one of ours fills one of its.
+const ROW_GROUP_ROWS: usize = 122_880;
+
+/// A Parquet writer with the settings of every file that Waybill stages.
+pub fn parquet_writer<W: Write + Send>(
+    output: W,
+    schema: SchemaRef,
+) -> parquet::errors::Result<ArrowWriter<W>> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+        .set_max_row_group_bytes(Some(PART_BYTES))
+        // These files are read whole, never searched.
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true);
+    ArrowWriter::try_new(output, schema, Some(properties.build()))
+}
+
+/// The size of each value of a text or binary array. Other arrays give nothing.
+pub fn value_widths(array: &dyn Array) -> impl Iterator<Item = usize> {
+    let offsets = match array.data_type() {
+        DataType::Utf8 => array.as_string::<i32>().value_offsets(),
+        DataType::Binary => array.as_binary::<i32>().value_offsets(),
+        _ => &[],
+    };
+    offsets.iter().zip(offsets.iter().skip(1)).map(|(start, end)| (end - start) as usize)
+}
+
+/// Encodes rows of one origin as a part. Its methods compute for milliseconds at a time.
+pub struct PartWriter {
+    origin: Origin,
+    schema: SchemaRef,
+    writer: ArrowWriter<Vec<u8>>,
+    rows: usize,
+    uncompressed_bytes: usize,
+    widest_value: usize,
+    odd_values: Vec<OddValue>,
+}
+
+/// A part that is ready to be stored.
+pub struct EncodedPart {
+    pub(crate) part: Part,
+    /// The contents of `part.files()`.
+    pub(crate) contents: Vec<Vec<u8>>,
+}
+
+const CANNOT_ENCODE: &str = "cannot encode rows as Parquet";
+
+impl PartWriter {
+    /// Starts an empty part.
+    pub fn new(shape: &Shape, origin: Origin) -> Result<Self> {
+        let system =
+            [(SYNCED_AT_COLUMN, LogicalType::TimestampTz), (ORIGIN_COLUMN, LogicalType::Int64)];
+        let own = shape.columns.iter().map(|column| column.ty.field(&column.name));
+        let fields: Vec<_> =
+            own.chain(system.map(|(name, ty)| ty.field(name).with_nullable(false))).collect();
+        let schema = Arc::new(Schema::new(fields));
+        let writer = parquet_writer(Vec::new(), schema.clone()).context(CANNOT_ENCODE)?;
+        Ok(Self {
+            origin,
+            schema,
+            writer,
+            rows: 0,
+            uncompressed_bytes: 0,
+            widest_value: 0,
+            odd_values: Vec::new(),
+        })
+    }
+
+    /// Adds rows, with their system columns.
+    pub fn write(&mut self, batch: Batch) -> Result<()> {
+        let Batch { mut columns, rows, odd_values } = batch;
+        for column in &columns {
+            self.uncompressed_bytes +=
+                column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
+            self.widest_value = value_widths(column).fold(self.widest_value, usize::max);
+        }
+        self.uncompressed_bytes += odd_values.iter().map(|value| value.text.len()).sum::<usize>();
+        self.odd_values.extend(
+            odd_values.into_iter().map(|value| OddValue { row: self.rows + value.row, ..value }),
+        );
+        self.rows += rows;
+
+        let read_at =
+            TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), rows);
+        columns.push(Arc::new(read_at.with_data_type(LogicalType::TimestampTz.arrow())));
+        columns.push(Arc::new(Int64Array::from_value(self.origin.id, rows)));
+        let batch = RecordBatch::try_new(self.schema.clone(), columns).context(CANNOT_ENCODE)?;
+        self.writer.write(&batch).context(CANNOT_ENCODE)
+    }
+
+    /// Whether further rows belong in another part.
+    pub fn is_full(&self) -> bool {
+        self.writer.bytes_written() + self.writer.in_progress_size() >= PART_BYTES
+            || self.uncompressed_bytes >= PART_UNCOMPRESSED_BYTES
+            || self.odd_values.len() >= PART_ODD_VALUES
+    }
+
+    /// Ends the part.
+    pub fn finish(self) -> Result<EncodedPart> {
+        let describe = |extension: &str, content: &[u8]| StoredFile {
+            name: format!("{:016x}.{extension}", self.origin.id),
+            bytes: content.len() as u64,
+            checksum: checksum(content),
+        };
+        let data = self.writer.into_inner().context(CANNOT_ENCODE)?;
+        let odd_values = Some(self.odd_values).filter(|values| !values.is_empty());
+        let odd_values = odd_values.map(odd::encode).transpose().context(CANNOT_ENCODE)?;
+        let part = Part {
+            rows: self.rows as u64,
+            widest_value: self.widest_value,
+            data: describe("parquet", &data),
+            odd_values: odd_values.as_ref().map(|content| describe("odd.parquet", content)),
+            origin: self.origin,
+        };
+        Ok(EncodedPart { part, contents: std::iter::once(data).chain(odd_values).collect() })
+    }
+}

@@ -1,0 +1,94 @@
+//! What is deleted from the store, and when.
+
+use std::{collections::HashSet, io};
+
+use jiff::{SignedDuration, Timestamp};
+use object_store::{ObjectStoreExt, path::Path as Key};
+use waybill_core::{Context, Result};
+
+use crate::{CopyId, Manifest, PackageStatus, PackageStore, Part, StoredCopy};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// The least that a copy counts for, which bounds how many folders a run must list.
+const LEAST_CHARGE: u64 = 1 << 20;
+
+impl StoredCopy {
+    fn is_finished_with(&self) -> bool {
+        matches!(self.status(u64::MAX), PackageStatus::Loaded | PackageStatus::Superseded)
+    }
+}
+
+impl PackageStore {
+    /// Whether a copy's last package was sealed. One that cannot be read is an error.
+    pub async fn is_whole(&self, copy: &StoredCopy) -> Result<bool> {
+        match copy.packages().next_back() {
+            Some(newest) => Ok(self.manifest(&newest).await?.last),
+            None => Ok(false),
+        }
+    }
+
+    /// Deletes the copies that no load will ever take: those whose extraction was cut short, and
+    /// those that wait behind a newer one. No extraction may be running.
+    pub async fn discard_abandoned(&self, copies: &[StoredCopy]) -> Result<()> {
+        let mut has_newer = HashSet::new();
+        for copy in copies.iter().rev().filter(|copy| !copy.is_finished_with()) {
+            // A damaged copy is kept for inspection, until a newer one is loaded.
+            if !self.is_whole(copy).await.unwrap_or(true) || !has_newer.insert(&copy.id.lane) {
+                self.remove_copy(&copy.id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes loaded copies that are a week old, and then the oldest until the store is within
+    /// `budget`. Returns how many more bytes the budget allows.
+    ///
+    /// Whatever the budget, loaded copies leave at least as much of the disk free as they take.
+    pub async fn prune(&self, budget: u64) -> Result<u64> {
+        let mut copies = self.list().await?;
+        copies.sort_by_key(|copy| copy.id.epoch);
+        let on_disk: u64 = copies.iter().map(|copy| copy.bytes).sum();
+        let budget = budget.min(on_disk.saturating_add(self.free_bytes()) / 2);
+        let charge = |copy: &StoredCopy| copy.bytes.max(LEAST_CHARGE);
+        let mut charged: u64 = copies.iter().map(charge).sum();
+        for copy in copies.iter().filter(|copy| copy.is_finished_with()) {
+            if charged > budget || Timestamp::now().duration_since(copy.modified) > KEPT_FOR {
+                self.remove_copy(&copy.id).await?;
+                charged -= charge(copy);
+            }
+        }
+        Ok(budget.saturating_sub(charged))
+    }
+
+    /// Deletes one package of a copy that is still being written or loaded.
+    pub async fn remove_package(&self, manifest: &Manifest) -> Result<()> {
+        let id = manifest.id();
+        let parts = manifest
+            .parts
+            .iter()
+            .flat_map(Part::files)
+            .map(|file| format!("{}/{}", id.copy, file.name));
+        for key in std::iter::once(format!("{id}.json")).chain(parts).collect::<Vec<_>>() {
+            self.objects()
+                .await?
+                .delete(&Key::from(key))
+                .await
+                .context(format_args!("cannot delete package {id}"))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a copy's whole folder, with any half-written file that the object store would not list.
+    pub async fn remove_copy(&self, copy: &CopyId) -> Result<()> {
+        let folder = self.root().join(copy.to_string());
+        match tokio::fs::remove_dir_all(&folder).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.context(format_args!("cannot delete {}", folder.display())),
+        }
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let disk = self.root().ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
