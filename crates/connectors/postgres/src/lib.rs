@@ -1,1 +1,38 @@
 //! Waybill's PostgreSQL connector.
+//!
+//! `address` says where the server is, `connection` talks to it, `catalog` describes its tables, `read` copies one
+//! of them under a snapshot, and `decode` turns its rows into Arrow.
+
+mod address;
+mod catalog;
+mod connection;
+mod decode;
+mod failure;
+mod read;
+mod source;
+mod sql;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use address::Environment;
+pub use source::PostgresSource;
+use waybill_core::Connector;
+
+const EXAMPLE: &str = "postgres://USER:PASSWORD@HOST:PORT/DATABASE";
+
+/// PostgreSQL as a source.
+pub const CONNECTOR: Connector = Connector {
+    name: "postgres",
+    aliases: &["postgresql"],
+    example: EXAMPLE,
+    tested_against: "PostgreSQL 15",
+    source: Some(|endpoint| {
+        Ok(Arc::new(PostgresSource::new(endpoint, &Environment::of_process())?))
+    }),
+    destination: None,
+};
+
+/// No lock in this crate guards a change of several steps, so a poisoned one is still sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
