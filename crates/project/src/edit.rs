@@ -5,7 +5,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, Value, visit_mut::VisitMut};
 use waybill_core::{Context, Error, Result, settings::Integration};
 
 use crate::{
-    Address, Problems, Project, ProjectFile, Settings, Warehouse,
+    Address, Definition, Problems, Project, ProjectFile, Settings, Warehouse,
     address::replace_passwords,
     disk::{TextFile, take_turn},
     file::read_settings,
@@ -131,15 +131,19 @@ impl Project {
     }
 
     /// Takes an integration out of the file and of every environment. Nothing else is deleted.
-    pub fn remove(&self, name: &str) -> Result<(), Problems> {
+    pub fn remove(&self, name: &str) -> Result<Definition, Problems> {
         let _turn = take_turn(self.dir())?;
         self.refuse_environment()?;
-        let name = self.file()?.integration(name)?.name.clone();
+        let definition = self.file()?.integration(name)?.clone();
         let mut file = TextFile::read(&self.file_path())?.unwrap_or_default();
         let mut document: DocumentMut = file.text.parse().context(Self::FILE)?;
 
         let take = |layer: &mut Item| {
-            layer.as_table_like_mut()?.get_mut("integrations")?.as_table_like_mut()?.remove(&name)
+            layer
+                .as_table_like_mut()?
+                .get_mut("integrations")?
+                .as_table_like_mut()?
+                .remove(&definition.name)
         };
         let mut removed = Vec::from_iter(take(document.as_item_mut()));
         if let Some(environments) =
@@ -159,7 +163,8 @@ impl Project {
             .for_each(|table| keep_detached_comments(&mut document, table));
         file.text = document.to_string();
         ProjectFile::parse(&file.text, self.dir(), None)?;
-        Ok(file.write(&self.file_path(), false)?)
+        file.write(&self.file_path(), false)?;
+        Ok(definition)
     }
 
     fn refuse_environment(&self) -> Result<()> {

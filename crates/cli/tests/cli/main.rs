@@ -1,1 +1,11 @@
-//! Tests.
+//! The real binary, run in scratch folders.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod inspection;
+mod output;
+mod secrets;
+mod setup;
+mod sql;
+mod steps;
+mod support;
+mod sync;

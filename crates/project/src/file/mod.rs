@@ -197,7 +197,7 @@ pub(crate) fn read_settings(keys: &toml_edit::Table) -> Result<Settings, Problem
     let section = reader.root(&tree, &settings::integration_keys());
     let settings = Settings::read(&mut reader, &section, true);
     let errors: Vec<Error> = reader.take_problems().into_iter().map(|(_, error)| error).collect();
-    if errors.is_empty() { Ok(settings) } else { Err(Problems(errors)) }
+    Problems::unless_empty(errors).map(|()| settings)
 }
 
 /// An environment's name is a folder's too, like an integration's.

@@ -31,7 +31,7 @@ pub(super) fn locate(text: &str, mut problems: Vec<(usize, Error)>) -> Result<()
     problems.sort_by_key(|(at, _)| *at);
     let located: Vec<_> =
         problems.iter().take(MAX_PROBLEMS).map(|(at, error)| point_at(text, *at, error)).collect();
-    if located.is_empty() { Ok(()) } else { Err(Problems(located)) }
+    Problems::unless_empty(located)
 }
 
 pub(super) fn syntax_error(text: &str, error: &TomlError) -> Error {

@@ -81,6 +81,17 @@ impl History {
         Ok(runs)
     }
 
+    /// Each integration's latest run.
+    pub fn last_runs(&self) -> Result<Vec<Run>> {
+        let mut runs = self.select(
+            "number IN (SELECT max(number) FROM runs GROUP BY integration)",
+            None,
+            u32::MAX,
+        )?;
+        runs.iter_mut().try_for_each(|run| self.notice_death(run))?;
+        Ok(runs)
+    }
+
     /// The latest run whose id is or ends with `name`, or else the latest of the integration of that name.
     pub fn find(&self, name: &str) -> Result<Option<Run>> {
         let mut found =

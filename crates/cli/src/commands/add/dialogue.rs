@@ -1,0 +1,240 @@
+//! The three set-up steps. What a flag has answered is not asked again.
+
+use std::collections::BTreeMap;
+
+use console::{Term, style};
+use dialoguer::{Confirm, Input, MultiSelect, Select, theme::ColorfulTheme};
+use waybill_core::{Error, Result, Table, TableKind};
+use waybill_project::{Address, Draft, Problems, Warehouse};
+
+use super::{Args, Proposal, chosen_tables};
+use crate::{
+    session::Session,
+    terminal::{self, text},
+};
+
+const LIST_LINES: usize = 12;
+const HOW_TO_TICK: &str = "Space ticks, A ticks all, Enter goes on";
+
+pub(super) async fn hold(
+    session: &Session,
+    args: &Args,
+    destination: Warehouse,
+) -> Result<Proposal, Problems> {
+    let address = |text: &str| Address::new(text, session.project.dir());
+    let mut proposal =
+        Proposal { name: String::new(), source: address(""), destination, draft: args.draft() };
+    let mut typed = String::new();
+    let plan = loop {
+        typed = args.from.clone().map_or_else(|| ask_address(session, typed), Ok)?;
+        proposal.source = address(&typed);
+        match proposal.plan(session).await {
+            Err(problems) if args.from.is_none() && !session.cancel.is_cancelled() => {
+                problems.0.iter().for_each(terminal::print_error);
+            }
+            planned => break planned?,
+        }
+    };
+    let tables: Vec<Table> = plan.tables.into_iter().map(|planned| planned.table).collect();
+    let found = format!(
+        "Connected to {}, which has {}.",
+        proposal.source,
+        text::count(tables.len(), "table")
+    );
+    terminal::print_line(&format!("{} {}", style("✔").for_stderr().green(), text::safe(&found)));
+
+    heading(1, "Name, frequency and start date");
+    proposal.name = args.name().cloned().map_or_else(|| ask_name(session), Ok)?;
+    if args.every.is_none() && args.cron.is_none() {
+        ask_key(&mut proposal.draft, "every", "How often (15m, 6h, 1d; empty for on request)")?;
+    }
+    if args.keys.since.is_none() {
+        ask_key(&mut proposal.draft, "since", "Start date (2024-01-31; empty for everything)")?;
+    }
+    if args.tables.is_empty() && !tables.is_empty() {
+        heading(2, "Tables");
+        ask_tables(&tables)?
+            .iter()
+            .for_each(|pattern| proposal.draft.push(None, "tables", pattern));
+    }
+    if args.keys.exclude.is_empty() && !tables.is_empty() {
+        heading(3, "Fields to leave out");
+        let chosen = chosen_tables(proposal.plan(session).await?)?;
+        for (table, columns) in ask_fields(&chosen)? {
+            let table = &chosen[table];
+            let name = table.id.to_string();
+            columns.iter().for_each(|at| {
+                proposal.draft.push(Some(&name), "exclude", &table.columns[*at].name)
+            });
+        }
+    }
+    terminal::print_line("");
+    Ok(proposal)
+}
+
+fn heading(step: u8, title: &str) {
+    terminal::print_line(&format!(
+        "\n{}",
+        style(format!("Step {step} of 3: {title}")).for_stderr().cyan().bold()
+    ));
+}
+
+/// A prompt fails when Ctrl-C is pressed or the terminal goes away, and may leave the cursor hidden.
+fn answered<T>(answer: dialoguer::Result<T>) -> Result<T> {
+    answer.map_err(|_| {
+        let _ = Term::stderr().show_cursor();
+        terminal::print_line("");
+        Error::unfinished("stopped before anything was added")
+    })
+}
+
+/// A prompt's objection must be one line.
+fn objection(problems: Problems) -> String {
+    let first = problems.0.first().map(Error::to_string).unwrap_or_default();
+    text::safe(&first).into_owned()
+}
+
+/// The answer is wiped from the screen, since it may hold a password.
+fn ask_address(session: &Session, last_try: String) -> Result<String> {
+    if last_try.is_empty() {
+        let sources = session.registry.0.iter().filter(|connector| connector.source.is_some());
+        let forms: Vec<_> = sources.map(|connector| connector.example).collect();
+        terminal::print_line(&format!("A source is {}.", forms.join(" or ")));
+    }
+    let theme = ColorfulTheme::default();
+    answered(
+        Input::with_theme(&theme)
+            .with_prompt("Source")
+            .with_initial_text(last_try)
+            .report(false)
+            .interact_text(),
+    )
+}
+
+fn ask_name(session: &Session) -> Result<String> {
+    let theme = ColorfulTheme::default();
+    let prompt = Input::with_theme(&theme).with_prompt("Name (it prefixes the tables)");
+    let is_free = |name: &String| session.project.check_new_name(name.trim()).map_err(objection);
+    Ok(answered(prompt.validate_with(is_free).interact_text())?.trim().to_owned())
+}
+
+/// Asks for a key that may be left unset.
+fn ask_key(draft: &mut Draft, key: &str, question: &str) -> Result<()> {
+    let with = |answer: &str| {
+        let mut draft = draft.clone();
+        Some(answer.trim())
+            .filter(|value| !value.is_empty())
+            .into_iter()
+            .for_each(|value| draft.set(key, value));
+        draft
+    };
+    let theme = ColorfulTheme::default();
+    let prompt = Input::with_theme(&theme).with_prompt(question).allow_empty(true);
+    let answer = answered(
+        prompt
+            .validate_with(|answer: &String| with(answer).settings().map(drop).map_err(objection))
+            .interact_text(),
+    )?;
+    *draft = with(&answer);
+    Ok(())
+}
+
+/// The places of the items that are left ticked. It asks again while `is_enough` says no.
+fn tick(
+    question: &str,
+    items: &[(String, bool)],
+    is_enough: impl Fn(usize) -> bool,
+) -> Result<Vec<usize>> {
+    let theme = ColorfulTheme::default();
+    loop {
+        let items = items.iter().map(|(label, is_ticked)| (text::safe(label), *is_ticked));
+        let prompt = MultiSelect::with_theme(&theme)
+            .with_prompt(format!("{} ({HOW_TO_TICK})", text::safe(question)));
+        let ticked =
+            answered(prompt.items_checked(items).max_length(LIST_LINES).report(false).interact())?;
+        if is_enough(ticked.len()) {
+            return Ok(ticked);
+        }
+        terminal::print_line("At least one must be copied.");
+    }
+}
+
+/// The patterns that choose the ticked tables.
+fn ask_tables(tables: &[Table]) -> Result<Vec<String>> {
+    let is_usual = |table: &Table| table.kind != TableKind::View;
+    let item = |table: &Table| {
+        let size = table
+            .estimated_rows
+            .map(|rows| format!(" (about {})", text::count(rows, "row")))
+            .unwrap_or_default();
+        (
+            format!("{}{}", table.id, if is_usual(table) { &size } else { " (view)" }),
+            is_usual(table),
+        )
+    };
+    let ticked =
+        tick("Tables to copy", &tables.iter().map(item).collect::<Vec<_>>(), |count| count > 0)?;
+    let names: Vec<_> = ticked.iter().map(|at| tables[*at].id.to_string()).collect();
+    terminal::print_line(&format!(
+        "{} {}",
+        style("✔").for_stderr().green(),
+        text::safe(&text::some_of(&names))
+    ));
+
+    let theme = ColorfulTheme::default();
+    if !answered(
+        Confirm::with_theme(&theme)
+            .with_prompt("Also copy tables that are made later?")
+            .default(true)
+            .interact(),
+    )? {
+        return Ok(names);
+    }
+    let exceptions = tables.iter().enumerate().filter_map(|(at, table)| {
+        match (is_usual(table), ticked.binary_search(&at).is_ok()) {
+            (true, false) => Some(format!("!{}", table.id)),
+            (false, true) => Some(table.id.to_string()),
+            _ => None,
+        }
+    });
+    Ok(std::iter::once("*".to_owned()).chain(exceptions).collect())
+}
+
+/// For the places of some tables, the places of the columns to leave out.
+fn ask_fields(tables: &[Table]) -> Result<BTreeMap<usize, Vec<usize>>> {
+    let theme = ColorfulTheme::default();
+    let mut left_out: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    loop {
+        let label = |(at, table): (usize, &Table)| {
+            let names =
+                left_out.get(&at).into_iter().flatten().map(|column| &table.columns[*column].name);
+            let names = text::some_of(&names.collect::<Vec<_>>());
+            let label = if names.is_empty() {
+                table.id.to_string()
+            } else {
+                format!("{} (without {names})", table.id)
+            };
+            text::safe(&label).into_owned()
+        };
+        let items = std::iter::once("Done".to_owned()).chain(tables.iter().enumerate().map(label));
+        let prompt = Select::with_theme(&theme)
+            .with_prompt("Pick a table to leave fields out of")
+            .items(items);
+        let picked = answered(prompt.default(0).max_length(LIST_LINES).report(false).interact())?;
+        let Some(at) = picked.checked_sub(1) else { break };
+        let (table, before) = (&tables[at], left_out.remove(&at).unwrap_or_default());
+        let columns = table.columns.iter().enumerate();
+        let items: Vec<_> = columns
+            .map(|(at, column)| (format!("{} ({})", column.name, column.ty), before.contains(&at)))
+            .collect();
+        if !items.is_empty() {
+            left_out.insert(
+                at,
+                tick(&format!("Leave out of {}", table.id), &items, |count| count < items.len())?,
+            );
+        }
+    }
+    let count = text::count(left_out.values().map(Vec::len).sum::<usize>(), "field");
+    terminal::print_line(&format!("{} Leaving out {count}", style("✔").for_stderr().green()));
+    Ok(left_out)
+}

@@ -1,0 +1,100 @@
+//! One module a command.
+
+mod add;
+mod check;
+mod completions;
+mod connectors;
+mod demo;
+mod discover;
+mod init;
+mod logs;
+mod normalize;
+mod package;
+mod rejects;
+mod remove;
+mod runs;
+mod sql;
+mod status;
+mod sync;
+
+use crate::{
+    answer::Outcome,
+    run::{self, Step},
+    session::Session,
+    target::Target,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Copy a sample shop into a warehouse, and query it
+    Demo,
+    /// Copy sources into their destinations
+    Sync(sync::Args),
+    /// Query a destination
+    Sql(sql::Args),
+    /// Write a project file
+    Init,
+    /// Add an integration to the project file
+    Add(add::Args),
+    /// Take an integration out of the project file; its tables stay
+    Remove(remove::Args),
+    /// Find every set-up problem at once
+    Check(Target),
+    /// List a source's tables, columns and keys
+    Discover(Target),
+    /// Copy again from nothing, even from a source that has moved
+    Resync(Target),
+    /// One step by hand: read the source into packages
+    Extract(Target),
+    /// One step by hand: turn raw packages into Parquet
+    Normalize(Target),
+    /// One step by hand: load waiting packages
+    Load(Target),
+    /// Inspect what the steps wrote
+    #[command(subcommand)]
+    Package(package::Command),
+    /// List or accept the values that did not fit
+    #[command(subcommand)]
+    Rejects(rejects::Command),
+    /// Show each integration's last run and tables
+    Status(status::Args),
+    /// List past runs
+    Runs(runs::Args),
+    /// Show a run's log
+    Logs(logs::Args),
+    /// List the sources and destinations that Waybill knows
+    Connectors,
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Command {
+    /// Whether `--project` may name a folder that does not exist yet.
+    pub fn creates_project(&self) -> bool {
+        matches!(self, Self::Init | Self::Demo)
+    }
+
+    pub async fn run(&self, session: &Session) -> Outcome {
+        match self {
+            Self::Demo => demo::run(session).await,
+            Self::Sync(args) => sync::run(session, args).await,
+            Self::Sql(args) => sql::run(session, args).await,
+            Self::Init => init::run(session),
+            Self::Add(args) => add::run(session, args).await,
+            Self::Remove(args) => remove::run(session, args),
+            Self::Check(target) => check::run(session, target).await,
+            Self::Discover(target) => discover::run(session, target).await,
+            Self::Resync(target) => run::all(session, Step::Resync, target).await,
+            Self::Extract(target) => run::all(session, Step::Extract, target).await,
+            Self::Normalize(target) => normalize::run(session, target),
+            Self::Load(target) => run::all(session, Step::Load, target).await,
+            Self::Package(command) => package::run(session, command).await,
+            Self::Rejects(command) => rejects::run(session, command).await,
+            Self::Status(args) => status::run(session, args).await,
+            Self::Runs(args) => runs::run(session, args),
+            Self::Logs(args) => logs::run(session, args),
+            Self::Connectors => Ok(connectors::run(session)),
+            Self::Completions(args) => Ok(completions::run(args)),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What every command works with.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+use waybill_core::{Destination, Error, Registry, Result, Source};
+use waybill_project::{Definition, Project, Warehouse};
+
+use crate::terminal::Journal;
+
+/// How long a stopped command waits for a destination that is still busy with abandoned work.
+const CLOSING_GRACE: Duration = Duration::from_secs(3);
+
+pub struct Session {
+    pub project: Project,
+    pub registry: Registry,
+    pub journal: Journal,
+    /// Cancelled by Ctrl-C.
+    pub cancel: CancellationToken,
+    pub as_json: bool,
+}
+
+impl Session {
+    pub fn new(project: Project, journal: Journal, as_json: bool) -> Self {
+        let registry = Registry(vec![
+            #[cfg(feature = "postgres")]
+            waybill_postgres::CONNECTOR,
+            waybill_sqlite::CONNECTOR,
+            waybill_duckdb::CONNECTOR,
+        ]);
+        Self { project, registry, journal, cancel: CancellationToken::new(), as_json }
+    }
+
+    /// The same session in another project.
+    pub fn moved_to(&self, project: Project) -> Self {
+        Self {
+            cancel: self.cancel.clone(),
+            ..Self::new(project, self.journal.clone(), self.as_json)
+        }
+    }
+
+    pub fn source(&self, definition: &Definition) -> Result<Arc<dyn Source>> {
+        self.registry.source(&self.project.source(definition)?)
+    }
+
+    /// The caller must [`close`](Self::close) it.
+    pub fn destination(&self, warehouse: &Warehouse) -> Result<Arc<dyn Destination>> {
+        self.registry.destination(&self.project.destination(warehouse)?)
+    }
+
+    /// What was committed is durable without this, so a failure to close is only a warning, and not
+    /// even that after the work has failed by itself.
+    pub async fn close(&self, destination: &dyn Destination, has_gone_well: bool) {
+        let impatience = async {
+            self.cancel.cancelled().await;
+            tokio::time::sleep(CLOSING_GRACE).await;
+        };
+        tokio::select! {
+            closed = destination.close() => if let Some(error) = closed.err().filter(|_| has_gone_well) {
+                tracing::warn!("{error}");
+            },
+            () = impatience => {}
+        }
+    }
+
+    /// Lends a destination to `work`, which Ctrl-C may drop, and closes it whatever comes of that.
+    pub async fn with_destination<T>(
+        &self,
+        warehouse: &Warehouse,
+        work: impl AsyncFnOnce(&dyn Destination) -> Result<T>,
+    ) -> Result<T> {
+        let destination = self.destination(warehouse)?;
+        let result = self.unless_stopped(work(&*destination)).await;
+        self.close(&*destination, result.is_ok()).await;
+        result
+    }
+
+    /// Gives up on `work` at Ctrl-C. It is for work that can be dropped at any moment.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::stopped()))
+    }
+
+    pub fn stopped() -> Error {
+        Error::unfinished("stopped on request").with_remedy("Run the command again to finish.")
+    }
+}

@@ -1,0 +1,54 @@
+use std::fmt;
+
+use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
+
+use super::text;
+
+const STYLE: TableStyle =
+    TableStyle::new().header_separator(LineStyle::none().fill('─').junction('─'));
+
+/// A table for a terminal. Its cells are made safe as they go in.
+pub struct Grid(Table);
+
+impl Grid {
+    pub fn new(headings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut table = Table::new();
+        table.load_style(STYLE).set_header(cells(headings));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 1)));
+        Self(table)
+    }
+
+    /// Aligns these columns to the right.
+    pub fn with_numbers(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
+        for at in columns {
+            self.0
+                .column_mut(at)
+                .into_iter()
+                .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+        }
+        self
+    }
+
+    pub fn row(&mut self, values: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.0.add_row(cells(values));
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.row_count()
+    }
+
+    /// The table, or this sentence if it has no rows.
+    pub fn or(&self, nothing: &str) -> String {
+        if self.0.is_empty() { nothing.to_owned() } else { self.to_string() }
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.trim_fmt())
+    }
+}
+
+fn cells(values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    values.into_iter().map(|value| text::safe(value.as_ref()).into_owned()).collect()
+}
