@@ -68,13 +68,17 @@ def compare(server: Server, arguments: argparse.Namespace) -> None:
     judges_speed = arguments.scale == 1 and arguments.runs >= RUNS_TO_JUDGE
     if not judges_speed:
         print(f"The speed targets apply only at scale 1, with {RUNS_TO_JUDGE} turns or more.")
+    cache = arguments.cache.resolve()
     for scenario in arguments.scenarios:
         tools = [contenders.waybill(arguments.waybill.resolve()), *scenario.peers]
-        tools = [tool for tool in tools if not arguments.only or tool.name in arguments.only]
+        tools = [
+            tool.installed(cache)
+            for tool in tools
+            if not arguments.only or tool.name in arguments.only
+        ]
         if tools:
             source = datasets.prepare(server, scenario.dataset, arguments.scale)
-            folder = arguments.cache.resolve() / "turn"
-            turns = take_turns(scenario, source, tools, arguments.runs, folder)
+            turns = take_turns(scenario, source, tools, arguments.runs, cache / "turn")
             print(f"\n{report.render(scenario, turns, judges_speed)}\n", flush=True)
 
 

@@ -1,5 +1,6 @@
 """A table's row count and checksum, in SQL that PostgreSQL and DuckDB answer alike."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -36,4 +37,4 @@ def query(dialect: Dialect, table: str, columns: Mapping[str, str]) -> str:
 
 def of_duckdb(file: Path, tables: list[str], columns: Mapping[str, str]) -> list[str]:
     queries = "\n".join(query("duckdb", table, columns) for table in tables)
-    return output_of([*script("duckdb_query"), file], input=queries).splitlines()
+    return output_of([sys.executable, script("duckdb_query"), file], input=queries).splitlines()

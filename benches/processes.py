@@ -27,9 +27,16 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def script(name: str) -> list[str]:
-    """The command that runs one of `programs/`."""
-    return [sys.executable, str(Path(__file__).parent / "programs" / f"{name}.py")]
+def script(name: str) -> str:
+    """The path of one of `programs/`."""
+    return str(Path(__file__).parent / "programs" / f"{name}.py")
+
+
+def python_with(requirements: str, cache: Path) -> str:
+    """An interpreter with the packages of scripts/requirements/NAME.txt, as `./x` installs them."""
+    install = 'source "$ROOT/scripts/install.sh"; install_python "$0" >&2; echo "$PYTHON"'
+    folders = {"ROOT": str(Path(__file__).parents[1]), "CACHE": str(cache)}
+    return output_of(["bash", "-ec", install, requirements], env={**os.environ, **folders})
 
 
 def output_of(command: Sequence[str | Path], **options: Any) -> str:

@@ -36,7 +36,7 @@ class Scenario:
 
 
 def first_copy_to_duckdb(contender: Contender, source: Source, folder: Path) -> Usage:
-    usage = measure(contender.command(source), folder, contender.variables)
+    usage = measure([contender.program, *contender.arguments(source)], folder, contender.variables)
     copies = [contender.table_prefix + table for table in source.dataset.tables]
     found = digests.of_duckdb(folder / WAREHOUSE, copies, source.dataset.columns)
     for copy, digest, expected in zip(copies, found, source.digests, strict=True):
