@@ -77,6 +77,8 @@ pub struct Cargo {
     pub files: Vec<PathBuf>,
     /// Parquet files with the [`REJECT_COLUMNS`].
     pub rejects: Vec<PathBuf>,
+    /// The address of the source that gave them.
+    pub source: String,
     /// The origins of all those rows, and of no other package's.
     pub origins: Vec<Origin>,
 }

@@ -26,8 +26,8 @@ use crate::{
     retry::{Patience, retry},
 };
 
-/// Parts gather until a package has this size. Loading starts with the first package, and each costs
-/// the destination a transaction.
+/// Parts gather until a package has this size, or an eighth of the disk budget. Loading starts with the
+/// first package, and each costs the destination a transaction.
 const PACKAGE_BYTES: u64 = 64 << 20;
 
 /// What the extractions of one run share.
@@ -39,6 +39,7 @@ pub(crate) struct Extractor {
     pub observer: Arc<dyn Observer>,
     pub run: String,
     pub resync: bool,
+    pub disk_budget: u64,
     /// The highest epoch so far, here or in the destination.
     pub epoch: AtomicU64,
     pub open_readings: Semaphore,
@@ -126,7 +127,7 @@ impl Extractor {
             while let Some(part) = parts.recv().await {
                 rows += part.rows;
                 manifest.parts.push(part);
-                if manifest.bytes() >= PACKAGE_BYTES {
+                if manifest.bytes() >= PACKAGE_BYTES.min(self.disk_budget / 8) {
                     self.seal(&mut manifest).await?;
                 }
             }

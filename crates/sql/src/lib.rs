@@ -1,1 +1,16 @@
-//! What Waybill's SQL destinations share.
+//! A [`Destination`](waybill_core::Destination) for any SQL warehouse.
+//!
+//! A warehouse supplies a [`Dialect`], which spells SQL and is pure, and a [`Driver`], which runs it
+//! and loads Parquet. Staging, publishing, ownership and the `_wb_` tables are written here, once.
+
+mod apply;
+mod destination;
+mod dialect;
+mod driver;
+mod ledger;
+mod ownership;
+mod publish;
+
+pub use destination::SqlDestination;
+pub use dialect::Dialect;
+pub use driver::{Access, Driver, LiveColumn, LiveTable, Session};

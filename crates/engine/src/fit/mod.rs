@@ -53,7 +53,8 @@ impl Fitting {
         store: &PackageStore,
         scratch: &Path,
     ) -> Result<(Cargo, u64)> {
-        let (mut cargo, mut rejects) = (Cargo::default(), 0);
+        let (mut cargo, mut rejects) =
+            (Cargo { source: manifest.source.address.clone(), ..Cargo::default() }, 0);
         let copy = manifest.id().copy;
         let same_types = self
             .shape

@@ -1,0 +1,80 @@
+//! Reads DuckDB's catalog. Each of its functions lists the whole database, so each is asked once.
+
+use std::collections::HashMap;
+
+use waybill_core::{Result, TableName};
+use waybill_sql::{LiveColumn, LiveTable, Session};
+
+use crate::dialect::DEFAULT_SCHEMA;
+
+pub(crate) async fn describe(
+    session: &dyn Session,
+    tables: &[TableName],
+) -> Result<Vec<Option<LiveTable>>> {
+    if tables.is_empty() {
+        return Ok(Vec::new());
+    }
+    let dialect = session.dialect();
+    let names: Vec<_> =
+        tables.iter().map(|table| format!("lower({})", dialect.text(&table.name))).collect();
+    let wanted = format!(
+        "database_name = current_database() AND lower(table_name) IN ({})",
+        names.join(", ")
+    );
+
+    let mut live: HashMap<_, LiveTable> = HashMap::new();
+    let columns = format!(
+        "SELECT schema_name, table_name, column_name, data_type, comment, column_default FROM duckdb_columns() \
+         WHERE {wanted} ORDER BY column_index"
+    );
+    for row in session.rows(&columns).await? {
+        let Ok([Some(schema), Some(table), name, sql_type, comment, default]) =
+            <[_; 6]>::try_from(row)
+        else {
+            continue;
+        };
+        let swappable = || LiveTable { columns: Vec::new(), restore_after_swap: Some(Vec::new()) };
+        let table = live.entry(key(&schema, &table)).or_insert_with(swappable);
+        table.columns.push(LiveColumn {
+            name: name.unwrap_or_default(),
+            sql_type: sql_type.unwrap_or_default(),
+            comment,
+        });
+        table.restore_after_swap.take_if(|_| default.is_some());
+    }
+
+    // Views find their table by name, so they outlive a swap by themselves.
+    if !live.is_empty() {
+        let additions = format!(
+            "SELECT schema_name, table_name, kind, text FROM (\
+               SELECT database_name, schema_name, table_name, 'index' AS kind, sql AS text FROM duckdb_indexes() \
+               UNION ALL SELECT database_name, schema_name, table_name, 'comment', comment FROM duckdb_tables() \
+                 WHERE comment IS NOT NULL \
+               UNION ALL SELECT database_name, schema_name, table_name, 'other', NULL FROM duckdb_constraints() \
+               UNION ALL SELECT database_name, schema_name, table_name, 'other', NULL FROM duckdb_triggers()\
+             ) WHERE {wanted}"
+        );
+        for row in session.rows(&additions).await? {
+            let Ok([Some(schema), Some(name), kind, text]) = <[_; 4]>::try_from(row) else {
+                continue;
+            };
+            let Some(table) = live.get_mut(&key(&schema, &name)) else { continue };
+            match (kind.as_deref(), text, &mut table.restore_after_swap) {
+                (Some("index"), Some(create), Some(restore)) => restore.push(create),
+                (Some("comment"), Some(comment), Some(restore)) => {
+                    let table = dialect.table(&TableName { schema: Some(schema), name });
+                    restore.push(format!("COMMENT ON TABLE {table} IS {}", dialect.text(&comment)));
+                }
+                (.., restore) => *restore = None,
+            }
+        }
+    }
+    let find = |table: &TableName| {
+        live.remove(&key(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA), &table.name))
+    };
+    Ok(tables.iter().map(find).collect())
+}
+
+fn key(schema: &str, table: &str) -> (String, String) {
+    (schema.to_ascii_lowercase(), table.to_ascii_lowercase())
+}

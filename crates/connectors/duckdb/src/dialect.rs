@@ -1,0 +1,101 @@
+use std::path::PathBuf;
+
+use waybill_core::{LogicalType, TableName};
+use waybill_sql::Dialect;
+
+pub(crate) const DEFAULT_SCHEMA: &str = "main";
+
+pub(crate) struct DuckDialect {
+    /// DuckDB names the database after its file. Every schema is qualified with it, since `shop.orders`
+    /// is ambiguous in `shop.duckdb`.
+    pub database: String,
+}
+
+impl Dialect for DuckDialect {
+    fn has_transactions(&self) -> bool {
+        true
+    }
+
+    fn type_name(&self, ty: LogicalType) -> String {
+        let name = match ty {
+            LogicalType::Boolean => "BOOLEAN",
+            LogicalType::Int16 => "SMALLINT",
+            LogicalType::Int32 => "INTEGER",
+            LogicalType::Int64 => "BIGINT",
+            LogicalType::Float32 => "FLOAT",
+            LogicalType::Float64 => "DOUBLE",
+            LogicalType::Decimal { precision, scale } => {
+                return format!("DECIMAL({precision},{scale})");
+            }
+            LogicalType::Text => "VARCHAR",
+            LogicalType::Bytes => "BLOB",
+            LogicalType::Date => "DATE",
+            LogicalType::Time => "TIME",
+            LogicalType::Timestamp => "TIMESTAMP",
+            LogicalType::TimestampTz => "TIMESTAMP WITH TIME ZONE",
+            LogicalType::Interval => "INTERVAL",
+            LogicalType::Uuid => "UUID",
+            LogicalType::Json => "JSON",
+        };
+        name.to_owned()
+    }
+
+    fn schema(&self, schema: &str) -> String {
+        format!("{}.{}", self.name(&self.database), self.name(schema))
+    }
+
+    fn table(&self, table: &TableName) -> String {
+        format!(
+            "{}.{}",
+            self.schema(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)),
+            self.name(&table.name)
+        )
+    }
+
+    fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
+        let (table, column) = (self.table(table), self.name(column));
+        vec![format!(
+            "ALTER TABLE {table} ALTER {column} TYPE {sql_type} USING TRY_CAST({column} AS {sql_type})"
+        )]
+    }
+}
+
+impl DuckDialect {
+    /// Appends Parquet files, taking their columns by position.
+    pub fn load(
+        &self,
+        table: &TableName,
+        columns: &[(String, LogicalType)],
+        files: &[PathBuf],
+    ) -> String {
+        let value = |(at, (_, ty)): (usize, &(String, LogicalType))| match ty {
+            LogicalType::Interval => {
+                format!(
+                    "to_months(c{at}.months) + to_days(c{at}.days) + to_microseconds(c{at}.micros)"
+                )
+            }
+            _ => format!("c{at}"),
+        };
+        let values: Vec<_> = columns.iter().enumerate().map(value).collect();
+        let aliases: Vec<_> = (0..columns.len()).map(|at| format!("c{at}")).collect();
+        let files: Vec<_> = files
+            .iter()
+            .map(|file| self.text(&without_wildcards(&file.to_string_lossy())))
+            .collect();
+        format!(
+            // A folder named `a=b` would otherwise become a column.
+            "INSERT INTO {} SELECT {} FROM read_parquet([{}], hive_partitioning = false) AS part({})",
+            self.table(table),
+            values.join(", "),
+            files.join(", "),
+            aliases.join(", "),
+        )
+    }
+}
+
+/// DuckDB takes every path as a pattern.
+fn without_wildcards(path: &str) -> String {
+    path.chars()
+        .map(|c| if matches!(c, '*' | '?' | '[') { format!("[{c}]") } else { c.into() })
+        .collect()
+}

@@ -1,0 +1,182 @@
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, PoisonError},
+};
+
+use async_trait::async_trait;
+use duckdb::{Connection, InterruptHandle, types::ValueRef};
+use rustix::fs::{Access as FileAccess, access};
+use tokio::sync::Mutex;
+use waybill_core::{
+    Context, Error, LogicalType, Result, TableName, blocking,
+    destination::{Capabilities, Folding, QuerySink},
+};
+use waybill_sql::{Access, Dialect, Driver, LiveTable, Session};
+
+use crate::{
+    catalog,
+    dialect::DuckDialect,
+    errors::{about_file, explain, is_out_of_memory},
+    instance::{Instance, Lease, Purpose},
+    query,
+};
+
+const CAPABILITIES: Capabilities = Capabilities {
+    folding: Folding::Preserve,
+    // DuckDB has no limit of its own; this one keeps names usable in the tools around it.
+    max_name_bytes: 255,
+    max_value_bytes: u32::MAX as usize,
+    has_type: |_| true,
+    infinite_times: true,
+};
+
+pub(crate) struct DuckDriver {
+    path: PathBuf,
+    instance: Arc<Mutex<Instance>>,
+}
+
+impl DuckDriver {
+    pub fn new(path: &Path) -> Result<Self> {
+        // The file and some of its folders may not exist yet.
+        let resolve = || {
+            let path = std::path::absolute(path)?;
+            let existing = nearest_existing(&path);
+            let rest = path.strip_prefix(existing).into_iter().flat_map(Path::components);
+            Ok::<_, std::io::Error>(
+                rest.fold(existing.canonicalize()?, |path, name| path.join(name)),
+            )
+        };
+        let path = resolve().context(format_args!("the warehouse {}", path.display()))?;
+        Ok(Self { instance: Instance::of(path.clone()), path })
+    }
+}
+
+fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|place| place.exists()).unwrap_or(path)
+}
+
+#[async_trait]
+impl Driver for DuckDriver {
+    fn capabilities(&self) -> &Capabilities {
+        &CAPABILITIES
+    }
+
+    async fn check(&self) -> Result<()> {
+        // The folder takes the write-ahead log.
+        for place in [&self.path, self.path.parent().unwrap_or(&self.path)].map(nearest_existing) {
+            let writable = access(place, FileAccess::WRITE_OK).map_err(std::io::Error::from);
+            writable.context(format_args!("cannot write {}", place.display()))?;
+        }
+        self.session(Access::Read).await.map(drop)
+    }
+
+    async fn session(&self, access: Access) -> Result<Box<dyn Session>> {
+        let purpose = if access == Access::Read { Purpose::Read } else { Purpose::Load };
+        let lease = Instance::lease(&self.instance, purpose).await?;
+        Ok(Box::new(DuckSession {
+            dialect: DuckDialect { database: lease.database.clone() },
+            _interrupt: InterruptOnDrop::of(&lease.connection),
+            lease: Arc::new(lease.into()),
+        }))
+    }
+
+    async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
+        query::run(&self.instance, sql, sink).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        let mut instance = self.instance.clone().lock_owned().await;
+        blocking(move || {
+            instance.close();
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Stops a statement that its caller no longer waits for.
+pub(crate) struct InterruptOnDrop(Arc<InterruptHandle>);
+
+impl InterruptOnDrop {
+    pub fn of(connection: &Connection) -> Self {
+        Self(connection.interrupt_handle())
+    }
+}
+
+impl Drop for InterruptOnDrop {
+    fn drop(&mut self) {
+        self.0.interrupt();
+    }
+}
+
+struct DuckSession {
+    dialect: DuckDialect,
+    _interrupt: InterruptOnDrop,
+    /// Shared with the thread that runs a statement, which may outlive the session.
+    lease: Arc<std::sync::Mutex<Lease>>,
+}
+
+impl DuckSession {
+    async fn run<T: Send + 'static>(
+        &self,
+        sql: &str,
+        work: fn(&Connection, &str) -> duckdb::Result<T>,
+    ) -> Result<T> {
+        let (lease, sql) = (self.lease.clone(), sql.to_owned());
+        blocking(move || {
+            let mut lease = lease.lock().unwrap_or_else(PoisonError::into_inner);
+            work(&lease.connection, &sql).map_err(|cause| {
+                // Some errors spoil the whole instance, so the next session starts from the file.
+                lease.instance.close();
+                if is_out_of_memory(&cause) && lease.instance.raise_memory() {
+                    return about_file(
+                        Error::transient("this load needs more memory"),
+                        lease.instance.path(),
+                    );
+                }
+                explain(&cause, lease.instance.path())
+            })
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Session for DuckSession {
+    fn dialect(&self) -> &dyn Dialect {
+        &self.dialect
+    }
+
+    async fn execute(&self, sql: &str) -> Result<u64> {
+        self.run(sql, |connection, sql| Ok(connection.execute(sql, [])? as u64)).await
+    }
+
+    async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        self.run(sql, |connection, sql| {
+            let value = |row: &duckdb::Row, at| match row.get_ref(at)? {
+                ValueRef::Null | ValueRef::Text(_) => row.get(at),
+                _ => Ok(Some(row.get::<_, i64>(at)?.to_string())),
+            };
+            let mut statement = connection.prepare(sql)?;
+            statement
+                .query_map([], |row| {
+                    (0..row.as_ref().column_count()).map(|at| value(row, at)).collect()
+                })?
+                .collect()
+        })
+        .await
+    }
+
+    async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
+        catalog::describe(self, tables).await
+    }
+
+    async fn load(
+        &self,
+        table: &TableName,
+        columns: &[(String, LogicalType)],
+        files: &[PathBuf],
+    ) -> Result<()> {
+        self.execute(&self.dialect.load(table, columns, files)).await.map(drop)
+    }
+}

@@ -1,0 +1,95 @@
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use waybill_core::{
+    Destination, Error, LaneState, Result, TableName,
+    destination::{Capabilities, Load, QuerySink, Reject, RejectFilter},
+};
+
+use crate::{Access, Driver, Session, apply::apply, ledger::Ledger, ownership::expect_own};
+
+/// The destination that a [`Driver`] reaches.
+pub struct SqlDestination<D> {
+    driver: D,
+    schema: Option<String>,
+}
+
+impl<D: Driver> SqlDestination<D> {
+    /// `schema` is for Waybill's own tables. `None` is the warehouse's default one.
+    pub fn new(driver: D, schema: Option<String>) -> Self {
+        Self { driver, schema }
+    }
+
+    fn ledger<'a>(&'a self, session: &'a dyn Session) -> Ledger<'a> {
+        Ledger { session, capabilities: self.driver.capabilities(), schema: &self.schema }
+    }
+
+    /// A session, unless nothing was ever loaded here.
+    async fn if_prepared(&self, access: Access) -> Result<Option<Box<dyn Session>>> {
+        let session = self.driver.session(access).await?;
+        Ok(self.ledger(&*session).exists().await?.then_some(session))
+    }
+}
+
+#[async_trait]
+impl<D: Driver> Destination for SqlDestination<D> {
+    fn capabilities(&self) -> &Capabilities {
+        self.driver.capabilities()
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.driver.check().await
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        self.ledger(&*self.driver.session(Access::Write).await?).create().await
+    }
+
+    async fn lanes(&self) -> Result<Vec<LaneState>> {
+        let Some(session) = self.if_prepared(Access::Read).await? else { return Ok(Vec::new()) };
+        self.ledger(&*session).lanes().await
+    }
+
+    async fn foreign_tables(
+        &self,
+        tables: &[(String, TableName)],
+    ) -> Result<HashMap<String, Error>> {
+        let names: Vec<_> = tables.iter().map(|(_, table)| table.clone()).collect();
+        let live = self.driver.session(Access::Read).await?.describe(&names).await?;
+        let foreign = tables.iter().zip(live).filter_map(|((lane, table), live)| {
+            expect_own(&live?, table, lane).err().map(|error| (lane.clone(), error))
+        });
+        Ok(foreign.collect())
+    }
+
+    async fn apply(&self, loads: &[Load]) -> Result<()> {
+        apply(self.ledger(&*self.driver.session(Access::Write).await?), loads).await
+    }
+
+    async fn open_rejects(&self) -> Result<HashMap<String, u64>> {
+        let Some(session) = self.if_prepared(Access::Read).await? else {
+            return Ok(HashMap::new());
+        };
+        self.ledger(&*session).open_rejects().await
+    }
+
+    async fn rejects(&self, filter: &RejectFilter, limit: usize) -> Result<Vec<Reject>> {
+        let Some(session) = self.if_prepared(Access::Read).await? else { return Ok(Vec::new()) };
+        self.ledger(&*session).rejects(filter, limit).await
+    }
+
+    async fn accept(&self, filter: &RejectFilter) -> Result<u64> {
+        if self.if_prepared(Access::Read).await?.is_none() {
+            return Ok(0);
+        }
+        self.ledger(&*self.driver.session(Access::Write).await?).accept(filter).await
+    }
+
+    async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
+        self.driver.query(sql, sink).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.driver.close().await
+    }
+}

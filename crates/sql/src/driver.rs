@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use waybill_core::{
+    LogicalType, Result, TableName,
+    destination::{Capabilities, QuerySink},
+};
+
+use crate::Dialect;
+
+/// What a session is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It changes nothing, and finds a warehouse that does not exist yet empty.
+    Read,
+    /// It loads.
+    Write,
+}
+
+/// Reaches one warehouse.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    /// What the warehouse can hold.
+    fn capabilities(&self) -> &Capabilities;
+
+    /// Finds what would stop a session with [`Access::Write`], without changing anything.
+    async fn check(&self) -> Result<()>;
+
+    /// Starts a session. A caller holds one at a time.
+    async fn session(&self, access: Access) -> Result<Box<dyn Session>>;
+
+    /// Runs a user's own SQL.
+    async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()>;
+
+    /// Lets go of the warehouse until the next call.
+    async fn close(&self) -> Result<()>;
+}
+
+/// One connection. Dropping it rolls back its open transaction.
+///
+/// Outside a transaction, what a method did is durable when it returns.
+#[async_trait]
+pub trait Session: Send + Sync {
+    /// How its SQL is spelled.
+    fn dialect(&self) -> &dyn Dialect;
+
+    /// Runs a statement, and returns how many rows it changed.
+    async fn execute(&self, sql: &str) -> Result<u64>;
+
+    /// Runs a query whose columns are all text or integers, and returns them as text.
+    async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>>;
+
+    /// For each name, the table or view that answers to it.
+    async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>>;
+
+    /// Appends Parquet files to a table. Both have exactly `columns`, in that order.
+    async fn load(
+        &self,
+        table: &TableName,
+        columns: &[(String, LogicalType)],
+        files: &[PathBuf],
+    ) -> Result<()>;
+
+    /// Runs statements in order.
+    async fn execute_all(&self, statements: Vec<String>) -> Result<()> {
+        for statement in statements {
+            self.execute(&statement).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A table as it is in the warehouse, with whatever users did to it.
+#[derive(Clone, Debug, Default)]
+pub struct LiveTable {
+    /// Its columns, in order.
+    pub columns: Vec<LiveColumn>,
+    /// Set if, within a transaction, another table can take its name with no loss to readers, views
+    /// or grants: the statements that then bring back the rest, such as indexes.
+    pub restore_after_swap: Option<Vec<String>>,
+}
+
+/// A column as it is in the warehouse.
+#[derive(Clone, Debug)]
+pub struct LiveColumn {
+    /// Its name.
+    pub name: String,
+    /// Its type, as a statement would spell it.
+    pub sql_type: String,
+    /// Its comment.
+    pub comment: Option<String>,
+}
+
+impl LiveTable {
+    pub(crate) fn column(&self, name: &str) -> Option<&LiveColumn> {
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
+    }
+}

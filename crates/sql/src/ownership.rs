@@ -1,0 +1,27 @@
+//! Tells Waybill's tables from the user's.
+//!
+//! The mark is the comment on `_wb_origin`. A table that a user makes from one of ours has the column
+//! but not its comment, and the table's own comment stays the user's to write.
+
+use waybill_core::{Error, ORIGIN_COLUMN, Result, TableName};
+
+use crate::LiveTable;
+
+const MARK: &str = "Filled by Waybill, lane ";
+
+pub(crate) fn mark(lane: &str) -> String {
+    format!("{MARK}{lane}. Joins _wb_origins.id. Keep this comment.")
+}
+
+/// Fails unless this lane made the table.
+pub(crate) fn expect_own(live: &LiveTable, table: &TableName, lane: &str) -> Result<()> {
+    let comment = live.column(ORIGIN_COLUMN).and_then(|column| column.comment.as_deref());
+    let maker = match comment.and_then(|comment| comment.split_once(MARK)) {
+        Some((_, rest)) if rest.starts_with(lane) => return Ok(()),
+        Some(_) => "another of Waybill's integrations or tables filled",
+        None => "Waybill did not create",
+    };
+    Err(Error::failed(format!("the warehouse has a table {table} that {maker}")).with_remedy(
+        "It was not touched. Rename or drop it, or give the integration another name or schema.",
+    ))
+}
