@@ -157,7 +157,7 @@ impl ColumnBuilder {
     fn append(&mut self, value: ValueRef) -> Option<usize> {
         match self {
             Self::Boolean(builder) => builder.append_value(values::boolean(value)?),
-            Self::Integer(builder) => builder.append_value(values::integer(value)?),
+            Self::Integer(builder) => builder.append_value(values::whole_number(value)?),
             Self::Float(builder) => builder.append_value(values::float(value)?),
             Self::NarrowDecimal { builder, precision, scale } => {
                 builder.append_value(values::decimal(value, *precision, *scale)? as i64);

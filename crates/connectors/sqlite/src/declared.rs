@@ -6,7 +6,6 @@ use waybill_core::LogicalType;
 pub fn logical_type(declaration: &str) -> Option<LogicalType> {
     let declaration = declaration.to_ascii_uppercase();
     let (name, arguments) = declaration.split_once('(').unwrap_or((&declaration, ""));
-    let contains = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     Some(match name.split_whitespace().collect::<Vec<_>>()[..] {
         ["BOOL" | "BOOLEAN"] => LogicalType::Boolean,
         ["DATE"] => LogicalType::Date,
@@ -16,13 +15,23 @@ pub fn logical_type(declaration: &str) -> Option<LogicalType> {
         ["TIMESTAMPTZ"] | ["TIMESTAMP", "WITH", "TIME", "ZONE"] => LogicalType::TimestampTz,
         ["JSON" | "JSONB"] => LogicalType::Json,
         ["DECIMAL" | "NUMERIC"] => decimal(arguments).unwrap_or(LogicalType::Float64),
-        // SQLite's own rules for a column's affinity, in their order.
-        _ if contains(&["INT"]) => LogicalType::Int64,
-        _ if contains(&["CHAR", "CLOB", "TEXT"]) => LogicalType::Text,
-        _ if contains(&["BLOB"]) => LogicalType::Bytes,
-        _ if contains(&["REAL", "FLOA", "DOUB"]) => LogicalType::Float64,
-        _ => return None,
+        _ => return by_affinity(&declaration),
     })
+}
+
+/// The type that SQLite itself converts values to, by its own rules in their order.
+pub fn by_affinity(declaration: &str) -> Option<LogicalType> {
+    let rules: [(&[&str], _); 4] = [
+        (&["INT"], LogicalType::Int64),
+        (&["CHAR", "CLOB", "TEXT"], LogicalType::Text),
+        (&["BLOB"], LogicalType::Bytes),
+        (&["REAL", "FLOA", "DOUB"], LogicalType::Float64),
+    ];
+    let declaration = declaration.to_ascii_uppercase();
+    rules
+        .iter()
+        .find(|(parts, _)| parts.iter().any(|part| declaration.contains(part)))
+        .map(|(_, ty)| *ty)
 }
 
 /// Reads `10, 2)` or `10)`.

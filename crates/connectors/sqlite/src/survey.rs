@@ -1,7 +1,7 @@
 //! Finds each column's real type from all of its values.
 
 use rusqlite::{Connection, types::ValueRef};
-use waybill_core::{Column, LogicalType};
+use waybill_core::{Column, LogicalType, TableKind};
 
 use crate::{
     declared,
@@ -35,7 +35,9 @@ pub fn run(connection: &Connection, query: &Query) -> rusqlite::Result<Survey> {
         .collect();
     let conditions: Vec<String> =
         doubtful.iter().filter_map(|at| misfit_condition(&columns[*at])).collect();
-    if !any_row_meets(connection, query, &conditions)? {
+    // A view's values need not have its columns' affinity.
+    let is_stored = query.definition.table.kind == TableKind::Table;
+    if is_stored && !any_row_meets(connection, query, &conditions)? {
         doubtful.retain(|at| misfit_condition(&columns[*at]).is_none());
     }
 
@@ -62,16 +64,20 @@ pub fn run(connection: &Connection, query: &Query) -> rusqlite::Result<Survey> {
     Ok(Survey { forms, rows: Some(count) })
 }
 
-/// True of a value that is not of the column's type, where its storage class alone decides that.
+/// True of a stored value that the column's type may not hold, where no parsing is needed to tell.
+///
+/// Comparing is about twice as fast as `typeof`, and SQLite sorts numbers before text and text before
+/// blobs. The `+` keeps the column's affinity out of the comparison. Only `typeof` leaves a large
+/// blob unread.
 fn misfit_condition(column: &Column) -> Option<String> {
-    let class = match declared::logical_type(&column.source_type)? {
-        LogicalType::Int64 => "integer",
-        LogicalType::Float64 => "real",
-        LogicalType::Text => "text",
-        LogicalType::Bytes => "blob",
-        _ => return None,
-    };
-    Some(format!("typeof({}) NOT IN ('{class}', 'null')", quote(&column.name)))
+    let name = quote(&column.name);
+    let value = format!("+{name} COLLATE BINARY");
+    Some(match declared::by_affinity(&column.source_type).filter(|ty| *ty == column.ty)? {
+        LogicalType::Int64 => format!("{value} <> ({name} | 0)"),
+        LogicalType::Float64 => format!("{value} >= ''"),
+        LogicalType::Text => format!("{value} >= x''"),
+        _ => format!("typeof({name}) NOT IN ('blob', 'null')"),
+    })
 }
 
 fn any_row_meets(

@@ -36,8 +36,17 @@ pub fn boolean(value: ValueRef) -> Option<bool> {
     integer(value).filter(|number| matches!(number, 0 | 1)).map(|number| number == 1)
 }
 
-pub fn integer(value: ValueRef) -> Option<i64> {
+fn integer(value: ValueRef) -> Option<i64> {
     if let ValueRef::Integer(number) = value { Some(number) } else { None }
+}
+
+/// Also takes a real that equals an integer. A column of integers can hold one: SQLite leaves
+/// -2^63 a real.
+pub fn whole_number(value: ValueRef) -> Option<i64> {
+    match value {
+        ValueRef::Real(number) if number.fract() == 0.0 => (number as i128).try_into().ok(),
+        _ => integer(value),
+    }
 }
 
 pub fn float(value: ValueRef) -> Option<f64> {

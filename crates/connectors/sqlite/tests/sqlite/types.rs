@@ -58,6 +58,8 @@ async fn numbers_keep_every_digit() {
         &["0.30000000000000004", "-Inf", "2.0", ""],
     )
     .await;
+    assert_arrives("INTEGER", &["-9223372036854775808.0"], Int64, &["-9223372036854775808"]).await;
+    assert_arrives("INTEGER", &["9223372036854775808.0"], Float64, &["9.223372036854776e18"]).await;
     assert_arrives("NUMERIC", &["9007199254740993"], Int64, &["9007199254740993"]).await;
 }
 
@@ -250,4 +252,13 @@ async fn half_a_surrogate_pair_is_an_odd_value() {
             cells(contents.column("v"))
         );
     }
+}
+
+#[tokio::test]
+async fn a_view_is_not_trusted_to_hold_its_declared_type() {
+    let db = Fixture::new(
+        "CREATE TABLE t (v REAL); INSERT INTO t VALUES (0.5);
+         CREATE VIEW both AS SELECT v FROM t UNION ALL SELECT 'none'",
+    );
+    assert_eq!(cells(db.read("both").await.column("v")), ["0.5", "none"]);
 }
