@@ -104,7 +104,8 @@ impl Tls {
     }
 }
 
-/// Explains a failure of [`Tls::connect`]. `roots_setting` is how users name the trusted authorities.
+/// Explains a failure of [`Tls::connect`], or of the first read after it, which is when TLS 1.3 tells
+/// of a refused client certificate. `roots_setting` is how users name the trusted authorities.
 pub fn handshake_error(cause: &io::Error, roots_setting: &str) -> Error {
     use CertificateError::{ExpiredContext, NotValidForNameContext, NotValidYetContext};
     let message = format!("TLS failed: {cause}");
@@ -123,9 +124,9 @@ pub fn handshake_error(cause: &io::Error, roots_setting: &str) -> Error {
                 ),
             })
         }
-        Some(Some(_)) => {
-            Error::failed(message).with_remedy("Check that the server offers TLS 1.2 or later.")
-        }
+        Some(Some(_)) => Error::failed(message).with_remedy(
+            "Check that the server offers TLS 1.2 or later, and trusts any client certificate.",
+        ),
         _ => Error::transient(message),
     }
 }

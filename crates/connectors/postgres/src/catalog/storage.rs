@@ -1,13 +1,19 @@
 use waybill_core::TableId;
 
 use crate::{
-    connection::Row,
+    connection::{Row, Wire},
     failure::Outcome,
-    sql::{literal, table_name},
+    sql::{literal, on_catalog, table_name},
 };
 
 /// The number of the ordinary way to store a table, the same in every version.
 const HEAP: u32 = 2;
+
+/// A view has no files, but this transaction has locked those of the tables beneath it.
+const REWRITTEN_AMONG_LOCKED: &str = "
+SELECT relation FROM pg_locks LEFT JOIN pg_class c ON c.oid = relation
+WHERE pid = pg_backend_pid() AND locktype = 'relation'
+  AND (c.oid IS NULL OR relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(c.oid))";
 
 /// The files behind a table that is locked: its own, or those of its partitions or heirs.
 pub struct Storage {
@@ -58,6 +64,13 @@ impl Storage {
     /// another since then would read as empty.
     pub fn is_as_seen(&self, oid: u32) -> bool {
         self.root == Some(oid) && !self.leaves.iter().any(|leaf| leaf.is_rewritten)
+    }
+
+    /// As [`Storage::is_as_seen`], for the tables beneath a view.
+    pub async fn all_locked_are_as_seen(wire: &mut Wire) -> Outcome<bool> {
+        wire.query(&on_catalog(REWRITTEN_AMONG_LOCKED))
+            .await
+            .map(|[rewritten]| rewritten.is_empty())
     }
 
     pub fn estimated_rows(&self) -> Option<u64> {

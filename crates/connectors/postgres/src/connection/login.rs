@@ -1,6 +1,6 @@
 //! Finds a server among an address's hosts, and logs in.
 
-use std::{io, sync::Mutex};
+use std::{error::Error as _, io, sync::Mutex};
 
 use secrecy::ExposeSecret;
 use tokio::{
@@ -160,10 +160,14 @@ impl Dialer {
         if let Some(password) = &host.password {
             login.password(password.expose_secret());
         }
-        let (client, driver) = login
-            .connect_raw(link.clone(), AlreadyNegotiated)
-            .await
-            .map_err(|error| refused(error.into(), host))?;
+        let (client, driver) = match login.connect_raw(link.clone(), AlreadyNegotiated).await {
+            Ok(pair) => pair,
+            Err(error) => {
+                return Err(tls_refusal(&error, link, host)
+                    .await
+                    .unwrap_or_else(|| refused(error.into(), host)));
+            }
+        };
         let mut wire = Wire { client, driver, link };
         let server = Server::ask(&mut wire).await.map_err(Setback::Final)?;
         Ok(Connection { wire, server })
@@ -206,10 +210,27 @@ async fn negotiate(
     }
     match tls.connect(&host.name, BufReader::with_capacity(TLS_READ_BYTES, socket)).await {
         Ok(stream) => Ok(Stream::Tls(Box::new(stream))),
-        Err(cause) => Err(Setback::Transport(
-            waybill_net::handshake_error(&cause, "`sslrootcert`").about(host).into(),
-        )),
+        Err(cause) => Err(tls_failed(&cause, host)),
     }
+}
+
+/// With TLS 1.3 a server refuses a client certificate after the handshake, and may hang up before we have read why.
+async fn tls_refusal(
+    error: &tokio_postgres::Error,
+    mut link: Link,
+    host: &Host,
+) -> Option<Setback> {
+    let cause: &io::Error = error.source()?.downcast_ref()?;
+    let unread = match cause.kind() {
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => link.read_u8().await.err(),
+        _ => None,
+    };
+    let cause = unread.as_ref().unwrap_or(cause);
+    (cause.kind() == io::ErrorKind::InvalidData).then(|| tls_failed(cause, host))
+}
+
+fn tls_failed(cause: &io::Error, host: &Host) -> Setback {
+    Setback::Transport(waybill_net::handshake_error(cause, "`sslrootcert`").about(host).into())
 }
 
 fn refused(failure: Failure, host: &Host) -> Setback {

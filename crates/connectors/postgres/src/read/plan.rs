@@ -1,7 +1,7 @@
 //! Locks a table, takes a snapshot, and works out the queries that read it.
 
 use tokio_postgres::error::SqlState;
-use waybill_core::{Error, Shape, TableId, settings::HiddenRows, source::ReadRequest};
+use waybill_core::{Error, Shape, TableId, TableKind, settings::HiddenRows, source::ReadRequest};
 
 use super::{slices, transaction::begin};
 use crate::{
@@ -195,8 +195,12 @@ async fn try_to_hold(
     let (storage, process) = (Storage::new(&storage)?, first(&process)?.get(0)?);
     let relation =
         catalog::describe(connection, [tables, columns, indexes]).await?.into_values().next();
-    let relation = relation.filter(|relation| storage.is_as_seen(relation.oid));
-    Ok(relation.map(|relation| Held { relation, storage, is_lockable, process }))
+    let Some(relation) = relation.filter(|relation| storage.is_as_seen(relation.oid)) else {
+        return Ok(None);
+    };
+    let is_sound = relation.table.kind != TableKind::View
+        || Storage::all_locked_are_as_seen(&mut connection.wire).await?;
+    Ok(is_sound.then_some(Held { relation, storage, is_lockable, process }))
 }
 
 /// Planning a query locks all that it would read, and checks rights and row security, without reading anything.

@@ -26,6 +26,14 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const BLOCKERS: &str = "
 SELECT array_to_string(ARRAY(SELECT DISTINCT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted), ' ')";
 
+/// On a standby it is replay that waits, and `pg_blocking_pids` does not know that process.
+const STANDBY_BLOCKERS: &str = "
+WITH locks AS (SELECT pid, granted, database, relation, mode FROM pg_locks)
+SELECT array_to_string(ARRAY(
+    SELECT held.pid FROM locks held JOIN locks wanted USING (database, relation)
+    WHERE held.granted AND NOT wanted.granted AND wanted.mode = 'AccessExclusiveLock'
+), ' ')";
+
 /// The transactions of one reading, which stand or fall together.
 pub struct Crew {
     started: Instant,
@@ -138,8 +146,9 @@ impl Watcher {
         if connection.is_none() {
             *connection = self.pool.connect_watcher().await?;
         }
-        let Some(Connection { wire, .. }) = connection else { return Ok(()) };
-        let blockers: String = wire.ask(BLOCKERS).await?.get(0)?;
+        let Some(Connection { wire, server }) = connection else { return Ok(()) };
+        let blockers: String =
+            wire.ask(if server.is_standby { STANDBY_BLOCKERS } else { BLOCKERS }).await?.get(0)?;
         let blockers: Vec<i32> =
             blockers.split(' ').filter_map(|process| process.parse().ok()).collect();
         for crew in crews {
