@@ -72,7 +72,7 @@ impl Pipeline {
         Ok(Report::new(tables))
     }
 
-    /// Loads each table's newest whole copy, unless the destination already has it.
+    /// Loads each table's newest copy, unless the destination already has it.
     pub async fn load(
         &self,
         destination: &dyn Destination,

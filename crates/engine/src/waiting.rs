@@ -9,7 +9,7 @@ use waybill_package::{Manifest, PackageStore, StoredCopy};
 
 use crate::plan::narrowing;
 
-/// A table's newest whole copy.
+/// A table's newest copy.
 pub(crate) struct WaitingCopy {
     pub table: TableId,
     pub epoch: u64,
@@ -25,10 +25,11 @@ pub(crate) async fn waiting_copies(
 ) -> Result<Vec<WaitingCopy>> {
     let mut waiting = Vec::new();
     for lane in store.list().await?.chunk_by(|a, b| a.id.lane == b.id.lane) {
-        let Some((epoch, packages)) = newest_whole(store, lane).await else { continue };
+        let Some(newest) = lane.last() else { continue };
+        let (epoch, packages) = (newest.id.epoch, packages_of(store, newest).await);
         let Some(sample) = any_manifest(store, lane).await else {
             waiting.push(WaitingCopy {
-                table: TableId::new(lane[0].id.table_hint()),
+                table: TableId::new(newest.id.table_hint()),
                 epoch,
                 packages,
             });
@@ -51,27 +52,16 @@ pub(crate) async fn waiting_copies(
     Ok(waiting)
 }
 
-/// A damaged copy is an error rather than a reason to fall back on an older one.
-async fn newest_whole(
-    store: &PackageStore,
-    lane: &[StoredCopy],
-) -> Option<(u64, Result<Vec<Manifest>>)> {
-    for copy in lane.iter().rev() {
-        match store.is_whole(copy).await {
-            Ok(true) => {
-                let manifests = copy.packages().map(|id| async move { store.manifest(&id).await });
-                return Some((copy.id.epoch, futures::future::try_join_all(manifests).await));
-            }
-            Ok(false) => tracing::warn!(
-                "copy {} is left out, because its extraction did not finish",
-                copy.id
-            ),
-            Err(error) => return Some((copy.id.epoch, Err(error))),
-        }
+/// A copy that cannot be loaded is an error, and no reason to fall back on an older one.
+async fn packages_of(store: &PackageStore, copy: &StoredCopy) -> Result<Vec<Manifest>> {
+    if !store.is_whole(copy).await? {
+        return Err(Error::unfinished("its extraction did not finish")
+            .with_remedy("Run `waybill extract` again."));
     }
-    let unfinished = Error::unfinished("its extraction did not finish")
-        .with_remedy("Run `waybill extract` again.");
-    Some((lane.last()?.id.epoch, Err(unfinished)))
+    futures::future::try_join_all(
+        copy.packages().map(|id| async move { store.manifest(&id).await }),
+    )
+    .await
 }
 
 async fn any_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manifest> {

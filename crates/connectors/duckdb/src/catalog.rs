@@ -60,7 +60,16 @@ pub(crate) async fn describe(
             };
             let Some(table) = live.get_mut(&key(&schema, &name)) else { continue };
             match (kind.as_deref(), text, &mut table.restore_after_swap) {
-                (Some("index"), Some(create), Some(restore)) => restore.push(create),
+                (Some("index"), Some(create), Some(restore)) => {
+                    // DuckDB gives the statement without the database, which can make it ambiguous.
+                    let spellings = [schema.clone(), dialect.name(&schema)]
+                        .map(|schema| format!(" ON {schema}."));
+                    let qualified = format!(" ON {}.", dialect.schema(&schema));
+                    let found = spellings.iter().find(|spelling| create.contains(*spelling));
+                    restore.push(found.map_or(create.clone(), |spelling| {
+                        create.replacen(spelling, &qualified, 1)
+                    }));
+                }
                 (Some("comment"), Some(comment), Some(restore)) => {
                     let table = dialect.table(&TableName { schema: Some(schema), name });
                     restore.push(format!("COMMENT ON TABLE {table} IS {}", dialect.text(&comment)));
