@@ -1,7 +1,7 @@
 //! Which integrations a command is about: those of the project file, or one that flags describe.
 
 use clap::Args;
-use waybill_core::{Context, Error, Result, settings::Integration};
+use waybill_core::{Error, Result, settings::Integration};
 use waybill_project::{Address, Definition, Draft, Problems, Project, Warehouse, hide_password};
 
 /// Flags that stand in for a project file.
@@ -150,7 +150,7 @@ impl Target {
             return Ok(vec![described(
                 project,
                 name,
-                Some(address(from)?),
+                Some(project.address(from)),
                 to,
                 &self.keys.draft(&self.tables),
             )?]);
@@ -227,15 +227,10 @@ fn described(
     })
 }
 
-/// A path on the command line starts where the user's shell is, whatever `--project` says.
-fn address(text: &str) -> Result<Address> {
-    Ok(Address::new(text, std::env::current_dir().context("cannot find the current folder")?))
-}
-
 /// The destination that `--to` means: an address, a name, or the project's only one.
 pub fn warehouse(project: &Project, to: Option<&str>) -> Result<Warehouse, Problems> {
     match to {
-        Some(url) if url.contains([':', '$']) => Ok(Warehouse::at(address(url)?)),
+        Some(url) if url.contains([':', '$']) => Ok(Warehouse::at(project.address(url))),
         name => Ok(project.file()?.destination(name).cloned().map_err(|error| {
             let names = error.remedy().unwrap_or_default().to_owned();
             error.with_remedy(format!(

@@ -20,8 +20,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// An address whose relative path, if it has one, starts at `base_dir`.
-    pub fn new(template: &str, base_dir: impl Into<PathBuf>) -> Self {
+    pub(crate) fn new(template: &str, base_dir: impl Into<PathBuf>) -> Self {
         Self { template: template.trim().to_owned(), base_dir: base_dir.into() }
     }
 

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use waybill_core::{Context, Endpoint, Error, Result, settings::Integration};
 
 use crate::{
-    Definition, Problems, ProjectFile, Warehouse, WorkDir, disk::TextFile,
+    Address, Definition, Problems, ProjectFile, Warehouse, WorkDir, disk::TextFile,
     file::check_environment_name, variables::Variables,
 };
 
@@ -59,6 +59,11 @@ impl Project {
     pub fn file(&self) -> Result<ProjectFile, Problems> {
         let file = TextFile::read(&self.file_path())?.unwrap_or_default();
         ProjectFile::parse(&file.text, &self.dir, self.environment())
+    }
+
+    /// An address whose relative path, if it has one, starts at the project's folder.
+    pub fn address(&self, text: &str) -> Address {
+        Address::new(text, &self.dir)
     }
 
     /// Its working files.

@@ -10,9 +10,9 @@
 //! ```
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -115,6 +115,8 @@ impl WorkDir {
             .context(&subject)?;
         let _turn = take_turn(&self.top)?;
         if !self.check_format()? {
+            // Somebody may have made the folder first. If that was another user, its mode is their choice.
+            let _ = fs::set_permissions(&self.top, Permissions::from_mode(0o700));
             fs::write(self.top.join(".gitignore"), "*\n").context(&subject)?;
             fs::write(self.top.join("format"), format!("{FORMAT}\n")).context(&subject)?;
         }

@@ -81,8 +81,8 @@ async fn find(session: &Session, name: Option<&str>) -> Result<Vec<Listed>, Prob
 }
 
 async fn list(session: &Session, name: Option<&str>) -> Outcome {
-    let mut grid =
-        Grid::new(["Package", "Integration", "Table", "Rows", "Size", "Status"]).with_numbers(3..5);
+    let mut grid = Grid::unwrapped(["Package", "Integration", "Table", "Rows", "Size", "Status"])
+        .with_numbers(3..5);
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
     for listed in find(session, name).await? {
         let manifest = listed

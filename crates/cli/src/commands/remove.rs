@@ -11,9 +11,6 @@ use crate::{
 pub struct Args {
     /// The integration
     name: String,
-    /// Changes nothing, since `remove` never asks; scripts that always pass it still work
-    #[arg(long, short, hide = true)]
-    yes: bool,
 }
 
 pub fn run(session: &Session, args: &Args) -> Outcome {

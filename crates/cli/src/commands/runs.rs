@@ -20,7 +20,7 @@ pub fn run(session: &Session, args: &Args) -> Outcome {
     let runs =
         History::open(&session.project.work_dir())?.runs(args.name.as_deref(), args.limit)?;
     let headings = ["Run", "Integration", "Command", "Started", "Took", "Tables", "Rows", "Status"];
-    let mut grid = Grid::new(headings).with_numbers(4..7);
+    let mut grid = Grid::unwrapped(headings).with_numbers(4..7);
     for run in &runs {
         let took = run
             .finished_at

@@ -1,5 +1,7 @@
 use std::{fs::File, io::Read};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::{Ran, Scratch};
 
 #[test]
@@ -70,6 +72,21 @@ fn a_closed_pipe_is_success() {
         scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
     query.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     assert_eq!(Ran::from(query.wait_with_output().unwrap()).exits(0).stderr, "");
+}
+
+#[test]
+fn a_second_signal_ends_a_command_that_cannot_stop_cleanly() {
+    let scratch = Scratch::with_project("");
+    scratch.run(&["sync"]).exits(0);
+    let mut query =
+        scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
+    // The pipe fills up and stays open, so the command can never finish writing.
+    let mut pipe = query.stdout.take().unwrap();
+    pipe.read_exact(&mut [0; 10]).unwrap();
+    for signal in [Signal::INT, Signal::TERM] {
+        kill_process(Pid::from_child(&query), signal).unwrap();
+    }
+    assert_eq!(query.wait().unwrap().code(), Some(4));
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn json_is_valid_whatever_the_values() {
     let query = "SELECT 'inf'::DOUBLE AS a, NULL AS b, '' AS c, true AS d, '1' AS e, 2 AS e";
     assert_eq!(
         sql(query, &["--json"]).json(),
-        json!([{"a": "inf", "b": null, "c": "", "d": true, "e": "1", "e_2": 2}])
+        json!([{"a": "inf", "b": null, "c": "", "d": true, "e": "1", "e_1": 2}])
     );
     assert_eq!(sql("FROM t", &["--json"]).json(), json!([]));
 }

@@ -1,18 +1,13 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use secrecy::ExposeSecret;
-use waybill_project::{Added, Address, Draft, Problems, Project, Warehouse};
+use waybill_project::{Added, Draft, Problems, Project, Warehouse};
 
 use crate::Folder;
 
 fn add(folder: &Folder, name: &str, source: &str, draft: &Draft) -> Result<Added, Problems> {
     let project = folder.project();
-    project.add(
-        name,
-        &Address::new(source, project.dir()),
-        folder.file().destination(None).unwrap(),
-        draft,
-    )
+    project.add(name, &project.address(source), folder.file().destination(None).unwrap(), draft)
 }
 
 #[test]
@@ -84,10 +79,8 @@ fn a_refused_addition_writes_nothing() {
 fn a_new_destination_does_not_move_existing_integrations() {
     let folder = Folder::with("[integrations.a]\nsource = 'sqlite:a'\n");
     let project = folder.project();
-    let elsewhere = Warehouse::at(Address::new("duckdb:other.duckdb", project.dir()));
-    project
-        .add("b", &Address::new("sqlite:b", project.dir()), &elsewhere, &Draft::default())
-        .unwrap();
+    let elsewhere = Warehouse::at(project.address("duckdb:other.duckdb"));
+    project.add("b", &project.address("sqlite:b"), &elsewhere, &Draft::default()).unwrap();
     let urls: Vec<_> =
         folder.file().integrations.iter().map(|each| each.destination.url.to_string()).collect();
     assert_eq!(urls, ["duckdb:warehouse.duckdb", "duckdb:other.duckdb"]);

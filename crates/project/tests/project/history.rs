@@ -42,6 +42,7 @@ fn reading_creates_nothing_and_a_claim_creates_a_private_ignored_folder() {
         statuses(&work_dir).is_empty() && work_dir.integrations_with_packages().unwrap().is_empty()
     );
     assert!(!folder.path(".waybill").exists());
+    fs::create_dir(folder.path(".waybill")).unwrap();
     work_dir.claim("").unwrap();
     assert_eq!(fs::metadata(folder.path(".waybill")).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(folder.read(".waybill/.gitignore"), "*\n");

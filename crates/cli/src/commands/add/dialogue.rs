@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use console::{Term, style};
+use console::{Term, measure_text_width, style};
 use dialoguer::{Confirm, Input, MultiSelect, Select, theme::ColorfulTheme};
 use waybill_core::{Error, Result, Table, TableKind};
-use waybill_project::{Address, Draft, Problems, Warehouse};
+use waybill_project::{Draft, Problems, Warehouse};
 
 use super::{Args, Proposal, chosen_tables};
 use crate::{
@@ -21,7 +21,7 @@ pub(super) async fn hold(
     args: &Args,
     destination: Warehouse,
 ) -> Result<Proposal, Problems> {
-    let address = |text: &str| Address::new(text, session.project.dir());
+    let address = |text: &str| session.project.address(text);
     let mut proposal =
         Proposal { name: String::new(), source: address(""), destination, draft: args.draft() };
     let mut typed = String::new();
@@ -88,10 +88,14 @@ fn answered<T>(answer: dialoguer::Result<T>) -> Result<T> {
     })
 }
 
-/// A prompt's objection must be one line.
+fn terminal_width() -> usize {
+    usize::from(Term::stderr().size().1).max(1)
+}
+
+/// What to type instead. A prompt erases only one line of it, so it must not wrap.
 fn objection(problems: Problems) -> String {
-    let first = problems.0.first().map(Error::to_string).unwrap_or_default();
-    text::safe(&first).into_owned()
+    let advice = problems.0.first().map_or("", |error| error.remedy().unwrap_or(error.message()));
+    text::clip(&text::safe(advice), terminal_width().saturating_sub(4)).into_owned()
 }
 
 /// The answer is wiped from the screen, since it may hold a password.
@@ -102,13 +106,12 @@ fn ask_address(session: &Session, last_try: String) -> Result<String> {
         terminal::print_line(&format!("A source is {}.", forms.join(" or ")));
     }
     let theme = ColorfulTheme::default();
-    answered(
-        Input::with_theme(&theme)
-            .with_prompt("Source")
-            .with_initial_text(last_try)
-            .report(false)
-            .interact_text(),
-    )
+    let prompt = Input::with_theme(&theme).with_prompt("Source").with_initial_text(last_try);
+    let address: String = answered(prompt.report(false).interact_text())?;
+    // The prompt erases only the last line of an answer that has wrapped.
+    let wrapped = (measure_text_width(&format!("? Source › {address}")) - 1) / terminal_width();
+    let _ = Term::stderr().clear_last_lines(wrapped);
+    Ok(address)
 }
 
 fn ask_name(session: &Session) -> Result<String> {
@@ -145,11 +148,11 @@ fn tick(
     items: &[(String, bool)],
     is_enough: impl Fn(usize) -> bool,
 ) -> Result<Vec<usize>> {
-    let theme = ColorfulTheme::default();
     loop {
         let items = items.iter().map(|(label, is_ticked)| (text::safe(label), *is_ticked));
-        let prompt = MultiSelect::with_theme(&theme)
-            .with_prompt(format!("{} ({HOW_TO_TICK})", text::safe(question)));
+        // The plain theme, since the other marks the current line by colour alone.
+        let prompt =
+            MultiSelect::new().with_prompt(format!("{} ({HOW_TO_TICK})", text::safe(question)));
         let ticked =
             answered(prompt.items_checked(items).max_length(LIST_LINES).report(false).interact())?;
         if is_enough(ticked.len()) {

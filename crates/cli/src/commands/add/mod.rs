@@ -89,18 +89,16 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
     let project = &session.project;
     args.draft().settings()?;
     args.name().iter().try_for_each(|name| project.check_new_name(name))?;
-    // Paths that go into the project file start at its folder.
-    let address = |text: &str| Address::new(text, project.dir());
-    let destination = match (target::warehouse(project, args.to.as_deref())?, &args.to) {
-        (Warehouse { name: None, .. }, Some(url)) => Warehouse::at(address(url)),
-        (named, _) => named,
-    };
+    let destination = target::warehouse(project, args.to.as_deref())?;
     session.with_destination(&destination, async |_| Ok(())).await?;
 
     let proposal = match (args.name(), &args.from) {
-        (Some(name), Some(from)) => {
-            Proposal { name: name.clone(), source: address(from), destination, draft: args.draft() }
-        }
+        (Some(name), Some(from)) => Proposal {
+            name: name.clone(),
+            source: project.address(from),
+            destination,
+            draft: args.draft(),
+        },
         _ if io::stdin().is_terminal() && io::stderr().is_terminal() => {
             dialogue::hold(session, args, destination).await?
         }

@@ -37,7 +37,7 @@ impl Printer for Json {
         let given: HashSet<&String> = columns.iter().map(|(name, _)| name).collect();
         let mut taken = HashSet::new();
         for (name, kind) in &columns {
-            let numbered = (2_u32..)
+            let numbered = (1_u32..)
                 .map(|number| format!("{name}_{number}"))
                 .filter(|other| !given.contains(other));
             let free = std::iter::once(name.clone())

@@ -20,7 +20,7 @@ pub struct Table {
 impl Table {
     fn new_page(&self) -> Grid {
         let numbers = (0..self.columns.len()).filter(|at| self.columns[*at].1 == ValueKind::Number);
-        Grid::new(self.columns.iter().map(|(name, _)| name)).with_numbers(numbers)
+        Grid::unwrapped(self.columns.iter().map(|(name, _)| name)).with_numbers(numbers)
     }
 }
 
