@@ -21,6 +21,7 @@ fsync = off
 full_page_writes = off
 autovacuum = off
 timezone = 'UTC'
+password_encryption = 'scram-sha-256'
 ";
 
 /// The tests' own sessions and standbys come through the socket, whatever the rules for TCP.

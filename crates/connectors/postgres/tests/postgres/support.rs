@@ -33,7 +33,7 @@ pub fn database(sql: &str) -> Database {
 /// Statements that make a table `t` of the ids from 1 to `rows`, about 60 to a page.
 pub fn numbered(rows: usize) -> String {
     format!(
-        "CREATE TABLE t AS SELECT id, repeat('x', 100) AS pad FROM generate_series(1, {rows}) id;"
+        "CREATE TABLE t (id int, pad text); INSERT INTO t SELECT generate_series(1, {rows}), repeat('x', 100);"
     )
 }
 
