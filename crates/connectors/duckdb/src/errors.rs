@@ -34,14 +34,12 @@ pub(crate) fn explain(cause: &duckdb::Error, path: &Path) -> Error {
         Error::failed("permission denied")
             .with_remedy("Give this user the right to write it and its folder.")
     } else if says(&["not a valid DuckDB database file"]) {
-        not_a_database()
-    } else if says(&["Constraint Error", "constraint violat", "Conversion Error", "Malformed JSON"])
-    {
-        // The rest of these messages quotes the row.
-        Error::failed(format!(
-            "DuckDB refused a row ({})",
-            text.split(':').next().unwrap_or_default()
-        ))
+        not_a_database()} else if says(&["Constraint Error", "constraint violat"]) {
+        // DuckDB's own words for this and the next quote the row.
+        Error::failed("the new rows break a constraint or unique index that was added to the table")
+            .with_remedy("The table is as it was. Drop that constraint or index, or mend the rows in the source.")
+    } else if says(&["Conversion Error", "Malformed JSON"]) {
+        Error::failed("DuckDB could not read a value as its column's type")
     } else {
         Error::failed(text.lines().next().unwrap_or_default().trim_end_matches(['.', '!']))
     };

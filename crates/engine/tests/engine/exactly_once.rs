@@ -76,7 +76,7 @@ async fn one_table_failing_to_read_or_to_load_does_not_stop_the_others() {
         panic!("{outcomes:?}");
     };
     assert!(
-        error.message().contains("shop_b") && !error.to_string().contains("hunter2"),
+        error.message().contains("unique index") && !error.to_string().contains("hunter2"),
         "{error}"
     );
     assert_eq!(project.query("SELECT v FROM shop_b").await, ["x"]);

@@ -155,7 +155,7 @@ impl Reading for ScriptedReading {
 
 /// The integration `shop`, with a folder of its own.
 pub struct Project {
-    pub folder: TempDir,
+    _folder: TempDir,
     pub source: Arc<ScriptedSource>,
     pub destination: Arc<dyn Destination>,
     pub pipeline: Pipeline,
@@ -188,8 +188,7 @@ impl Project {
             observer: Arc::new(()),
             cancel: CancellationToken::new(),
         };
-        Self {
-            folder,
+        Self { _folder: folder,
             source: Arc::default(),
             destination,
             pipeline,
