@@ -90,10 +90,8 @@ impl Answer {
         let status = self.errors.iter().map(Status::of).fold(self.status, Status::max);
         let output = match self.data {
             Some(mut document) if as_json => {
-                let errors = self
-                    .errors
-                    .iter()
-                    .map(|error| json!({"message": error.message(), "remedy": error.remedy()}));
+                let errors =
+                    self.errors.iter().map(|error| json!({"message": error.message(), "remedy": error.remedy()}));
                 document["status"] = json!(status);
                 document["error"] = json!(self.errors.first().map(Error::to_string));
                 document["errors"] = errors.collect();

@@ -29,13 +29,7 @@ pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// The project's folder
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        default_value = ".",
-        help_heading = "Global options"
-    )]
+    #[arg(long, global = true, value_name = "DIR", default_value = ".", help_heading = "Global options")]
     project: PathBuf,
     /// Lay [env.NAME] over the project file, with working files of its own
     #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
@@ -62,14 +56,9 @@ fn failure(problems: Problems) -> Answer {
 
 fn execute(cli: Cli) -> Outcome {
     if cli.command.creates_project() {
-        std::fs::create_dir_all(&cli.project)
-            .context(format!("cannot create {}", cli.project.display()))?;
+        std::fs::create_dir_all(&cli.project).context(format!("cannot create {}", cli.project.display()))?;
     }
-    let session = Session::new(
-        Project::open(&cli.project, cli.env.as_deref())?,
-        Journal::install(),
-        cli.json,
-    );
+    let session = Session::new(Project::open(&cli.project, cli.env.as_deref())?, Journal::install(), cli.json);
     let runtime = tokio::runtime::Runtime::new().context("cannot start worker threads")?;
     let outcome = runtime.block_on(async {
         watch_signals(session.cancel.clone(), cli.json)?;
@@ -83,18 +72,14 @@ fn execute(cli: Cli) -> Outcome {
 /// The first Ctrl-C or SIGTERM asks for a clean stop. The second exits at once, which is as safe as any crash.
 fn watch_signals(cancel: CancellationToken, as_json: bool) -> Result<()> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let mut next =
-        async move || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut next = async move || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
     tokio::spawn(async move {
         next().await;
         cancel.cancel();
         next().await;
         // On a thread of its own, since a reader that has stalled may be holding up stdout.
-        let farewell = tokio::task::spawn_blocking(move || {
-            failure(Session::stopped().into()).deliver(as_json)
-        });
+        let farewell = tokio::task::spawn_blocking(move || failure(Session::stopped().into()).deliver(as_json));
         let _ = tokio::time::timeout(std::time::Duration::from_millis(200), farewell).await;
         std::process::exit(Status::Unfinished.exit_code().into());
     });
@@ -108,12 +93,9 @@ fn explain(refusal: clap::Error, arguments: &[OsString]) -> Status {
         return Status::Done;
     }
     // Clap quotes the argument that it does not like, which may be an address.
-    let harmless: Vec<_> =
-        arguments.iter().map(|argument| hide_password(&argument.to_string_lossy())).collect();
+    let harmless: Vec<_> = arguments.iter().map(|argument| hide_password(&argument.to_string_lossy())).collect();
     let rendered = Cli::try_parse_from(&harmless).err().unwrap_or(refusal).render().to_string();
-    let Some((message, advice)) =
-        rendered.strip_prefix("error: ").and_then(|rest| rest.split_once("\n\n"))
-    else {
+    let Some((message, advice)) = rendered.strip_prefix("error: ").and_then(|rest| rest.split_once("\n\n")) else {
         terminal::print_line(rendered.trim_end());
         return Status::Usage;
     };

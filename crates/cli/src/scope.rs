@@ -22,11 +22,7 @@ pub enum Subject {
 }
 
 impl Scope {
-    pub fn all(
-        project: &Project,
-        name: Option<&str>,
-        to: Option<&str>,
-    ) -> Result<Vec<Self>, Problems> {
+    pub fn all(project: &Project, name: Option<&str>, to: Option<&str>) -> Result<Vec<Self>, Problems> {
         let mut defined = Vec::new();
         if to.is_none() {
             let file = project.file()?;
@@ -57,32 +53,19 @@ impl Scope {
     }
 
     /// Its lanes, by integration and table.
-    pub async fn lanes(
-        &self,
-        project: &Project,
-        destination: &dyn Destination,
-    ) -> Result<Vec<LaneState>> {
+    pub async fn lanes(&self, project: &Project, destination: &dyn Destination) -> Result<Vec<LaneState>> {
         if let Subject::Defined(definition) = &self.subject {
             return lanes_of(&project.integration(definition)?, destination).await;
         }
         let mut lanes = destination.lanes().await?;
-        lanes.sort_by(|a, b| {
-            (&a.integration, &a.source_table).cmp(&(&b.integration, &b.source_table))
-        });
+        lanes.sort_by(|a, b| (&a.integration, &a.source_table).cmp(&(&b.integration, &b.source_table)));
         let Some(name) = self.name() else { return Ok(lanes) };
-        let (named, others): (Vec<_>, Vec<_>) = lanes
-            .into_iter()
-            .partition(|lane| lane.integration.to_lowercase() == name.to_lowercase());
+        let (named, others): (Vec<_>, Vec<_>) =
+            lanes.into_iter().partition(|lane| lane.integration.to_lowercase() == name.to_lowercase());
         if named.is_empty() {
             let nearest = did_you_mean(name, others.iter().map(|lane| lane.integration.as_str()));
-            return Err(Error::usage(format!(
-                "{} has no integration `{}`",
-                self.warehouse.url,
-                hide_password(name)
-            ))
-            .with_remedy(format!(
-                "{nearest}`waybill status` lists them, and --to names another destination."
-            )));
+            return Err(Error::usage(format!("{} has no integration `{}`", self.warehouse.url, hide_password(name)))
+                .with_remedy(format!("{nearest}`waybill status` lists them, and --to names another destination.")));
         }
         Ok(named)
     }

@@ -33,10 +33,7 @@ impl Session {
 
     /// The same session in another project.
     pub fn moved_to(&self, project: Project) -> Self {
-        Self {
-            cancel: self.cancel.clone(),
-            ..Self::new(project, self.journal.clone(), self.as_json)
-        }
+        Self { cancel: self.cancel.clone(), ..Self::new(project, self.journal.clone(), self.as_json) }
     }
 
     pub fn source(&self, definition: &Definition) -> Result<Arc<dyn Source>> {

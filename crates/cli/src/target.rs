@@ -87,12 +87,8 @@ impl Keys {
             ("hidden_rows", &self.hidden_rows),
             ("cursor", &self.cursor),
         ];
-        texts
-            .into_iter()
-            .for_each(|(key, value)| value.iter().for_each(|value| draft.set(key, value)));
-        self.max_connections
-            .iter()
-            .for_each(|count| draft.set("max_connections", i64::from(*count)));
+        texts.into_iter().for_each(|(key, value)| value.iter().for_each(|value| draft.set(key, value)));
+        self.max_connections.iter().for_each(|count| draft.set("max_connections", i64::from(*count)));
         if self.views {
             draft.set("views", true);
         }
@@ -104,9 +100,7 @@ impl Keys {
             ("types", &self.types),
             ("options", &self.options),
         ];
-        lists.into_iter().for_each(|(key, names)| {
-            names.iter().for_each(|name| draft.push(None, key, name.trim()))
-        });
+        lists.into_iter().for_each(|(key, names)| names.iter().for_each(|name| draft.push(None, key, name.trim())));
         for name in &self.exclude {
             match name.trim().rsplit_once('.') {
                 Some((table, column)) => draft.push(Some(table), "exclude", column),
@@ -136,15 +130,11 @@ impl Target {
     /// The integrations that are meant. With `--from`, `--table` is their selection; otherwise the
     /// caller narrows them with [`narrowing`](Self::narrowing).
     pub fn definitions(&self, project: &Project) -> Result<Vec<Definition>, Problems> {
-        let names: Vec<&str> =
-            self.names.iter().chain(&self.place.name).map(String::as_str).collect();
+        let names: Vec<&str> = self.names.iter().chain(&self.place.name).map(String::as_str).collect();
         let to = self.place.to.as_deref();
         if let Some(from) = &self.place.from {
             if names.len() > 1 {
-                return Err(Error::usage(
-                    "--from describes one integration, and several are named",
-                )
-                .into());
+                return Err(Error::usage("--from describes one integration, and several are named").into());
             }
             let name = names.first().copied().unwrap_or_default();
             return Ok(vec![described(
@@ -180,26 +170,15 @@ impl Target {
 
     /// The same for a step that reads no source, and so can serve an integration that is known only by
     /// the packages it left.
-    pub fn definitions_with_packages(
-        &self,
-        project: &Project,
-    ) -> Result<Vec<Definition>, Problems> {
+    pub fn definitions_with_packages(&self, project: &Project) -> Result<Vec<Definition>, Problems> {
         self.definitions(project).or_else(|problems| {
             let name = self.names.first().or(self.place.name.as_ref()).map_or("", String::as_str);
-            let has_packages =
-                project.work_dir().integrations_with_packages()?.iter().any(|known| known == name);
-            let is_unknown =
-                self.place.from.is_none() && project.file()?.integration(name).is_err();
+            let has_packages = project.work_dir().integrations_with_packages()?.iter().any(|known| known == name);
+            let is_unknown = self.place.from.is_none() && project.file()?.integration(name).is_err();
             if !has_packages || !is_unknown || self.names.len() > 1 {
                 return Err(problems);
             }
-            Ok(vec![described(
-                project,
-                name,
-                None,
-                self.place.to.as_deref(),
-                &self.keys.draft(&[]),
-            )?])
+            Ok(vec![described(project, name, None, self.place.to.as_deref(), &self.keys.draft(&[]))?])
         })
     }
 
@@ -219,12 +198,7 @@ fn described(
     if !name.is_empty() {
         Integration::check_name(&hide_password(name))?;
     }
-    Ok(Definition {
-        name: name.to_owned(),
-        source,
-        settings: draft.settings()?,
-        destination: warehouse(project, to)?,
-    })
+    Ok(Definition { name: name.to_owned(), source, settings: draft.settings()?, destination: warehouse(project, to)? })
 }
 
 /// The destination that `--to` means: an address, a name, or the project's only one.
@@ -233,10 +207,7 @@ pub fn warehouse(project: &Project, to: Option<&str>) -> Result<Warehouse, Probl
         Some(url) if url.contains([':', '$']) => Ok(Warehouse::at(project.address(url))),
         name => Ok(project.file()?.destination(name).cloned().map_err(|error| {
             let names = error.remedy().unwrap_or_default().to_owned();
-            error.with_remedy(format!(
-                "{names} --to also takes an address, such as `{}`.",
-                Warehouse::DEFAULT_URL
-            ))
+            error.with_remedy(format!("{names} --to also takes an address, such as `{}`.", Warehouse::DEFAULT_URL))
         })?),
     }
 }
@@ -246,6 +217,5 @@ fn no_integrations(project: &Project) -> Error {
         true => format!("{} has no integrations", Project::FILE),
         false => format!("there is no {} in {}", Project::FILE, project.dir().display()),
     };
-    Error::usage(cause)
-        .with_remedy("Run `waybill add`, name a project with --project, or give --from and --to.")
+    Error::usage(cause).with_remedy("Run `waybill add`, name a project with --project, or give --from and --to.")
 }

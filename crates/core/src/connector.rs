@@ -20,12 +20,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// An endpoint with every setting at its default.
     pub fn new(address: &str, base_dir: impl Into<PathBuf>) -> Self {
-        Self {
-            address: address.into(),
-            base_dir: base_dir.into(),
-            max_connections: None,
-            schema: None,
-        }
+        Self { address: address.into(), base_dir: base_dir.into(), max_connections: None, schema: None }
     }
 
     /// The file that an address such as `duckdb:PATH` or `sqlite://PATH` names.
@@ -46,10 +41,7 @@ impl Endpoint {
     fn scheme(&self) -> Option<String> {
         let (scheme, _) = self.address.expose_secret().split_once(':')?;
         // What stands before the colon of a mistyped address may be a user name, but not a password.
-        scheme
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '+')
-            .then(|| scheme.to_ascii_lowercase())
+        scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+').then(|| scheme.to_ascii_lowercase())
     }
 }
 
@@ -96,17 +88,13 @@ impl Registry {
         let forms: Vec<_> = able().map(|connector| format!("`{}`", connector.example)).collect();
         let remedy = format!("A {role}'s address is {}.", forms.join(" or "));
         let Some(scheme) = endpoint.scheme() else {
-            return Err(Error::usage(format!("the {role}'s address does not say what kind it is"))
-                .with_remedy(remedy));
+            return Err(Error::usage(format!("the {role}'s address does not say what kind it is")).with_remedy(remedy));
         };
-        let found = able()
-            .find(|connector| connector.name == scheme || connector.aliases.contains(&&*scheme));
+        let found = able().find(|connector| connector.name == scheme || connector.aliases.contains(&&*scheme));
         match found.and_then(opener) {
             Some(open) => open(endpoint),
             None => Err(Error::usage(format!("there is no {role} of the kind `{scheme}`"))
-                .with_remedy(
-                    did_you_mean(&scheme, able().map(|connector| connector.name)) + &remedy,
-                )),
+                .with_remedy(did_you_mean(&scheme, able().map(|connector| connector.name)) + &remedy)),
         }
     }
 }

@@ -185,10 +185,7 @@ pub trait Destination: Send + Sync {
     async fn lanes(&self) -> Result<Vec<LaneState>>;
 
     /// Of these pairs of a lane and its table, the lanes whose table exists and was not made by them.
-    async fn foreign_tables(
-        &self,
-        tables: &[(String, TableName)],
-    ) -> Result<HashMap<String, Error>>;
+    async fn foreign_tables(&self, tables: &[(String, TableName)]) -> Result<HashMap<String, Error>>;
 
     /// Takes each load's steps in order. On success all of it is durable.
     ///

@@ -104,9 +104,7 @@ impl Error {
         };
         let error = Self::failed(system.to_string());
         match system.kind() {
-            io::ErrorKind::StorageFull
-            | io::ErrorKind::QuotaExceeded
-            | io::ErrorKind::FileTooLarge => {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
                 error.with_remedy("Free some space on that disk, then run the command again.")
             }
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
@@ -139,8 +137,6 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
 }
 
 /// Runs work that blocks, or computes for long, off the async threads.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.context("a background task ended early")?
 }

@@ -32,9 +32,7 @@ pub fn point(name: &'static str) -> Result<()> {
     let fault = fail::eval(name, |how| {
         let message = format!("a fault was injected at {name}");
         match how.as_deref() {
-            Some("kill") => {
-                Error::failed(format!("{message}: {:?}", kill_process(getpid(), Signal::KILL)))
-            }
+            Some("kill") => Error::failed(format!("{message}: {:?}", kill_process(getpid(), Signal::KILL))),
             Some("transient") => Error::transient(message),
             _ => Error::failed(message),
         }

@@ -78,9 +78,7 @@ impl TableSettings {
     /// The names of a table's columns that are to be copied.
     pub fn chosen_columns<'a>(&self, table: &'a Table) -> HashSet<&'a str> {
         let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
-        let resolve = |wanted: &[String]| {
-            wanted.iter().flat_map(|name| same_names(name, &names)).collect::<Vec<_>>()
-        };
+        let resolve = |wanted: &[String]| wanted.iter().flat_map(|name| same_names(name, &names)).collect::<Vec<_>>();
         let excluded = [resolve(&self.exclude), resolve(&self.exclude_if_present)].concat();
         let included = self.columns.as_deref().map_or_else(|| names.clone(), resolve);
         included.into_iter().filter(|name| !excluded.contains(name)).collect()
@@ -103,19 +101,14 @@ impl TableSettings {
 
         let key = match &self.key {
             Some(wanted) => resolve("key", wanted)?,
-            None if table.key.iter().all(|name| is_chosen(name)) => {
-                table.key.iter().map(String::as_str).collect()
-            }
+            None if table.key.iter().all(|name| is_chosen(name)) => table.key.iter().map(String::as_str).collect(),
             None => Vec::new(),
         };
         if let Some(name) = key.iter().find(|name| !is_chosen(name)) {
-            return Err(Error::usage(format!(
-                "`key` names the column `{name}`, which is left out"
-            ))
-            .with_remedy("Copy that column, or choose another key."));
+            return Err(Error::usage(format!("`key` names the column `{name}`, which is left out"))
+                .with_remedy("Copy that column, or choose another key."));
         }
-        let (columns, withheld): (Vec<_>, Vec<_>) =
-            table.columns.iter().partition(|column| is_chosen(&column.name));
+        let (columns, withheld): (Vec<_>, Vec<_>) = table.columns.iter().partition(|column| is_chosen(&column.name));
         if columns.is_empty() && !withheld.is_empty() {
             return Err(Error::usage("every column is left out")
                 .with_remedy("Keep a column, or leave the whole table out with `tables`."));
@@ -132,19 +125,13 @@ impl TableSettings {
 fn same_names<'a>(wanted: &str, names: &[&'a str]) -> Vec<&'a str> {
     match names.iter().find(|name| **name == wanted) {
         Some(exact) => vec![exact],
-        None => names
-            .iter()
-            .copied()
-            .filter(|name| name.to_lowercase() == wanted.to_lowercase())
-            .collect(),
+        None => names.iter().copied().filter(|name| name.to_lowercase() == wanted.to_lowercase()).collect(),
     }
 }
 
 fn no_such_column(setting: &str, name: &str, names: &[&str]) -> Error {
     Error::usage(format!("`{setting}` names the column `{name}`, which does not exist"))
-        .with_remedy(
-            did_you_mean(name, names.iter().copied()) + "`waybill discover` lists the columns.",
-        )
+        .with_remedy(did_you_mean(name, names.iter().copied()) + "`waybill discover` lists the columns.")
 }
 
 /// Which tables are copied, and how.
@@ -166,21 +153,13 @@ impl Selection {
     /// since a mistyped one would copy what was meant to stay out.
     pub fn choose(&self, catalog: &Catalog) -> Result<Vec<ReadRequest>> {
         let index = TableIndex::new(catalog);
-        let literal =
-            self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern));
-        if let Some(name) =
-            literal.chain(self.tables.keys()).find(|name| index.named(name).is_empty())
-        {
+        let literal = self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern));
+        if let Some(name) = literal.chain(self.tables.keys()).find(|name| index.named(name).is_empty()) {
             return Err(index.no_such_table(name));
         }
         let columns = catalog.tables.iter().flat_map(|table| &table.columns);
         let columns: Vec<&str> = columns.map(|column| column.name.as_str()).collect();
-        if let Some(name) = self
-            .defaults
-            .exclude_if_present
-            .iter()
-            .find(|name| same_names(name, &columns).is_empty())
-        {
+        if let Some(name) = self.defaults.exclude_if_present.iter().find(|name| same_names(name, &columns).is_empty()) {
             return Err(no_such_column("exclude", name, &columns));
         }
         Ok(self.choose_among(catalog))
@@ -191,24 +170,19 @@ impl Selection {
         let index = TableIndex::new(catalog);
         let by_default = |table: &Table| self.views || table.kind != TableKind::View;
         let starts_full = self.patterns.first().is_none_or(|first| first.starts_with('!'));
-        let mut chosen: Vec<bool> =
-            catalog.tables.iter().map(|table| starts_full && by_default(table)).collect();
+        let mut chosen: Vec<bool> = catalog.tables.iter().map(|table| starts_full && by_default(table)).collect();
         for pattern in &self.patterns {
             let unwanted = pattern.strip_prefix('!');
             for at in index.matching(unwanted.unwrap_or(pattern)) {
-                chosen[at] = unwanted.is_none()
-                    && (chosen[at] || !is_wild(pattern) || by_default(&catalog.tables[at]));
+                chosen[at] = unwanted.is_none() && (chosen[at] || !is_wild(pattern) || by_default(&catalog.tables[at]));
             }
         }
         let mut settings = vec![&self.defaults; catalog.tables.len()];
         for (name, own) in &self.tables {
             index.named(name).into_iter().for_each(|at| settings[at] = own);
         }
-        let requests =
-            catalog.tables.iter().zip(settings).zip(chosen).filter(|(_, chosen)| *chosen);
-        requests
-            .map(|((table, own), _)| ReadRequest { table: table.id.clone(), settings: own.clone() })
-            .collect()
+        let requests = catalog.tables.iter().zip(settings).zip(chosen).filter(|(_, chosen)| *chosen);
+        requests.map(|((table, own), _)| ReadRequest { table: table.id.clone(), settings: own.clone() }).collect()
     }
 }
 
@@ -224,13 +198,10 @@ struct TableIndex {
 
 impl TableIndex {
     fn new(catalog: &Catalog) -> Self {
-        let names =
-            catalog.tables.iter().map(|table| match (&table.id.schema, &catalog.default_schema) {
-                (None, Some(default)) => {
-                    [table.id.to_string(), format!("{default}.{}", table.id.name)]
-                }
-                _ => [table.id.to_string(), table.id.to_string()],
-            });
+        let names = catalog.tables.iter().map(|table| match (&table.id.schema, &catalog.default_schema) {
+            (None, Some(default)) => [table.id.to_string(), format!("{default}.{}", table.id.name)],
+            _ => [table.id.to_string(), table.id.to_string()],
+        });
         Self { names: names.collect() }
     }
 
@@ -248,12 +219,7 @@ impl TableIndex {
         self.find(pattern.contains('.'), |name| exact.matches(name), |name| loose.matches(name))
     }
 
-    fn find(
-        &self,
-        qualified: bool,
-        exact: impl Fn(&str) -> bool,
-        loose: impl Fn(&str) -> bool,
-    ) -> Vec<usize> {
+    fn find(&self, qualified: bool, exact: impl Fn(&str) -> bool, loose: impl Fn(&str) -> bool) -> Vec<usize> {
         let all = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
             let passes = |[usual, full]: &[String; 2]| test(usual) || (qualified && test(full));
             (0..self.names.len()).filter(|at| passes(&self.names[*at])).collect()
@@ -288,9 +254,7 @@ impl Integration {
     /// Refuses a name that could not serve as a folder's.
     pub fn check_name(name: &str) -> Result<()> {
         let is_allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | ' ');
-        if name.len() <= Self::MAX_NAME_BYTES
-            && name.starts_with(char::is_alphanumeric)
-            && name.chars().all(is_allowed)
+        if name.len() <= Self::MAX_NAME_BYTES && name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed)
         {
             return Ok(());
         }

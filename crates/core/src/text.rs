@@ -21,8 +21,7 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
 /// The first `digits` (at most 32) hexadecimal digits of a hash of `parts`. Stored names and ids are
 /// made of it, so it must never change.
 pub fn fingerprint(parts: &[&str], digits: usize) -> String {
-    let framed: String =
-        parts.iter().flat_map(|part| [part.len().to_string(), format!(":{part}")]).collect();
+    let framed: String = parts.iter().flat_map(|part| [part.len().to_string(), format!(":{part}")]).collect();
     let mut hash = format!("{:032x}", xxh3_128(framed.as_bytes()));
     hash.truncate(digits);
     hash
@@ -75,8 +74,7 @@ fn calendar_day(days: i64) -> (String, &'static str) {
     let day_of_cycle = since_year_zero.rem_euclid(CYCLE_DAYS);
     let leap_days = day_of_cycle / 1460 - day_of_cycle / 36_524 + day_of_cycle / (CYCLE_DAYS - 1);
     let year_of_cycle = (day_of_cycle - leap_days) / 365;
-    let day_of_year =
-        day_of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
+    let day_of_year = day_of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
     let months_since_march = (5 * day_of_year + 2) / 153;
     let day = day_of_year - (153 * months_since_march + 2) / 5 + 1;
     let month = (months_since_march + 2) % 12 + 1;
@@ -100,10 +98,7 @@ mod tests {
     #[test]
     fn there_is_no_year_zero() {
         assert_eq!(date(-719_163), "0001-12-31 BC");
-        assert_eq!(
-            timestamp(-719_162 * i128::from(MICROS_PER_DAY) - 1, "+00"),
-            "0001-12-31 23:59:59.999999+00 BC"
-        );
+        assert_eq!(timestamp(-719_162 * i128::from(MICROS_PER_DAY) - 1, "+00"), "0001-12-31 23:59:59.999999+00 BC");
     }
 
     #[test]

@@ -70,17 +70,13 @@ impl LogicalType {
             Self::Decimal { precision, scale } if precision <= Self::MAX_NARROW_PRECISION => {
                 DataType::Decimal64(precision, scale.cast_signed())
             }
-            Self::Decimal { precision, scale } => {
-                DataType::Decimal128(precision, scale.cast_signed())
-            }
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale.cast_signed()),
             Self::Text | Self::Json => DataType::Utf8,
             Self::Bytes => DataType::Binary,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Self::TimestampTz => {
-                DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("+00:00")))
-            }
+            Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("+00:00"))),
             Self::Interval => DataType::Struct(Self::interval_fields()),
             Self::Uuid => DataType::FixedSizeBinary(16),
         }
@@ -101,8 +97,7 @@ impl LogicalType {
             Self::Json => "arrow.json",
             _ => return Field::new(name, self.arrow(), true),
         };
-        let mut metadata =
-            HashMap::from([("ARROW:extension:name".to_owned(), extension.to_owned())]);
+        let mut metadata = HashMap::from([("ARROW:extension:name".to_owned(), extension.to_owned())]);
         if self == Self::Json {
             metadata.insert("ARROW:extension:metadata".to_owned(), String::new());
         }
@@ -116,9 +111,9 @@ impl LogicalType {
             | (Self::Int64 | Self::Float64, Self::Int16 | Self::Int32)
             | (Self::Int32 | Self::Float32, Self::Int16)
             | (Self::Float64, Self::Float32) => true,
-            (Self::Decimal { precision, scale }, _) => other
-                .digits()
-                .is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= scale),
+            (Self::Decimal { precision, scale }, _) => {
+                other.digits().is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= scale)
+            }
             _ => self == other,
         }
     }

@@ -78,10 +78,7 @@ impl Extractor {
         let read_at = Timestamp::now();
         let reading: Arc<dyn Reading> = self.source.open(request).await?.into();
         fault::point("extract.opened")?;
-        self.observer.observe(Event::Reading {
-            table: &request.table,
-            estimated_rows: reading.estimated_rows(),
-        });
+        self.observer.observe(Event::Reading { table: &request.table, estimated_rows: reading.estimated_rows() });
         let mut manifest = Manifest {
             source: self.identity.clone(),
             default_schema: self.default_schema.clone(),
@@ -199,11 +196,7 @@ impl Sink for PartSink {
         if rows == 0 {
             return Ok(());
         }
-        if self
-            .writer
-            .as_ref()
-            .is_some_and(|(request, writer)| *request != self.request || writer.is_full())
-        {
+        if self.writer.as_ref().is_some_and(|(request, writer)| *request != self.request || writer.is_full()) {
             self.end_part().await?;
         }
         let (request, mut writer) = self.writer.take().map_or_else(|| self.new_part(), Ok)?;

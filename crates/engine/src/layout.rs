@@ -21,12 +21,10 @@ pub(crate) fn lay_out(
     capabilities: &Capabilities,
 ) -> (Layout, Vec<StoredColumn>) {
     let mut stored = before.to_vec();
-    let mut place: HashMap<&str, usize> =
-        before.iter().enumerate().map(|(at, old)| (&*old.source, at)).collect();
+    let mut place: HashMap<&str, usize> = before.iter().enumerate().map(|(at, old)| (&*old.source, at)).collect();
     let storable = |ty| if (capabilities.has_type)(ty) { ty } else { LogicalType::Text };
 
-    let new: Vec<_> =
-        shape.columns.iter().filter(|column| !place.contains_key(&*column.name)).collect();
+    let new: Vec<_> = shape.columns.iter().filter(|column| !place.contains_key(&*column.name)).collect();
     let wanted: Vec<_> = new.iter().map(|column| vec![column.name.as_str()]).collect();
     let names = assign(&wanted, before.iter().map(|old| old.name.as_str()), capabilities);
     for (column, name) in new.into_iter().zip(names) {
@@ -46,11 +44,7 @@ pub(crate) fn lay_out(
     columns.push((capabilities.folding.apply(ORIGIN_COLUMN), LogicalType::Int64));
 
     let names_of = |sources: &[String]| -> Vec<String> {
-        sources
-            .iter()
-            .filter_map(|source| place.get(source.as_str()))
-            .map(|&at| stored[at].name.clone())
-            .collect()
+        sources.iter().filter_map(|source| place.get(source.as_str())).map(|&at| stored[at].name.clone()).collect()
     };
     (Layout { columns, key: names_of(&shape.key), withheld: names_of(&shape.withheld) }, stored)
 }

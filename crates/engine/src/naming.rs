@@ -21,10 +21,7 @@ pub(crate) fn lane_id(integration: &Integration, table: &TableId) -> String {
         _ => ["prefix", integration.schema.as_deref().unwrap_or_default()],
     };
     let (name, schema) = (integration.name.to_lowercase(), placement[1].to_lowercase());
-    fingerprint(
-        &[&name, placement[0], &schema, table.schema.as_deref().unwrap_or_default(), &table.name],
-        12,
-    )
+    fingerprint(&[&name, placement[0], &schema, table.schema.as_deref().unwrap_or_default(), &table.name], 12)
 }
 
 /// Each table's name: the one that its lane has, or a new one that no lane has.
@@ -42,22 +39,14 @@ pub(crate) fn name_tables(
     let lower = |schema: &Option<String>| schema.as_deref().map(str::to_lowercase);
     let neighbours = lanes.values().filter(|lane| lower(&lane.table.schema) == lower(&schema));
 
-    let stored: Vec<_> =
-        tables.iter().map(|table| lanes.get(&lane_id(integration, table))).collect();
+    let stored: Vec<_> = tables.iter().map(|table| lanes.get(&lane_id(integration, table))).collect();
     let new_tables = tables.iter().zip(&stored).filter(|(_, stored)| stored.is_none());
     let wanted: Vec<Vec<&str>> = new_tables
-        .map(|(table, _)| {
-            prefix.into_iter().chain(table.schema.as_deref()).chain([table.name.as_str()]).collect()
-        })
+        .map(|(table, _)| prefix.into_iter().chain(table.schema.as_deref()).chain([table.name.as_str()]).collect())
         .collect();
-    let mut new_names =
-        assign(&wanted, neighbours.map(|lane| lane.table.name.as_str()), capabilities).into_iter();
-    let mut next_new =
-        || TableName { schema: schema.clone(), name: new_names.next().unwrap_or_default() };
-    stored
-        .into_iter()
-        .map(|stored| stored.map_or_else(&mut next_new, |lane| lane.table.clone()))
-        .collect()
+    let mut new_names = assign(&wanted, neighbours.map(|lane| lane.table.name.as_str()), capabilities).into_iter();
+    let mut next_new = || TableName { schema: schema.clone(), name: new_names.next().unwrap_or_default() };
+    stored.into_iter().map(|stored| stored.map_or_else(&mut next_new, |lane| lane.table.clone())).collect()
 }
 
 /// Gives a name to each of `wanted`, whose words are joined with `_`, avoiding `taken`.
@@ -71,21 +60,16 @@ pub(crate) fn assign<'a>(
 ) -> Vec<String> {
     // Case never tells two names apart, since some destination or client will fold it.
     let mut taken: HashSet<String> = taken.into_iter().map(str::to_lowercase).collect();
-    let mut names: Vec<String> =
-        wanted.iter().map(|words| tidy(&words.join("_"), capabilities.folding)).collect();
+    let mut names: Vec<String> = wanted.iter().map(|words| tidy(&words.join("_"), capabilities.folding)).collect();
 
     let mut order: Vec<usize> = (0..wanted.len()).collect();
-    order
-        .sort_by_key(|&at| (!wanted[at].concat().chars().all(is_name_character), wanted[at].len()));
+    order.sort_by_key(|&at| (!wanted[at].concat().chars().all(is_name_character), wanted[at].len()));
     order.retain(|&at| {
         let lower = names[at].to_lowercase();
-        names[at].len() > capabilities.max_name_bytes
-            || lower.starts_with(OWN_PREFIX)
-            || !taken.insert(lower)
+        names[at].len() > capabilities.max_name_bytes || lower.starts_with(OWN_PREFIX) || !taken.insert(lower)
     });
     for at in order {
-        let stem = &names[at]
-            [..names[at].floor_char_boundary(capabilities.max_name_bytes - SUFFIX_DIGITS - 1)];
+        let stem = &names[at][..names[at].floor_char_boundary(capabilities.max_name_bytes - SUFFIX_DIGITS - 1)];
         let mut suffix = fingerprint(&wanted[at], SUFFIX_DIGITS);
         while !taken.insert(format!("{stem}_{suffix}").to_lowercase()) {
             suffix = fingerprint(&[&suffix], SUFFIX_DIGITS);
@@ -111,18 +95,9 @@ mod tests {
     use super::*;
 
     fn names(wanted: &[&str], taken: &[&'static str], folding: Folding) -> Vec<String> {
-        let capabilities = Capabilities {
-            folding,
-            max_name_bytes: 30,
-            max_value_bytes: 1,
-            has_type: |_| true,
-            infinite_times: true,
-        };
-        assign(
-            &wanted.iter().map(|name| vec![*name]).collect::<Vec<_>>(),
-            taken.iter().copied(),
-            &capabilities,
-        )
+        let capabilities =
+            Capabilities { folding, max_name_bytes: 30, max_value_bytes: 1, has_type: |_| true, infinite_times: true };
+        assign(&wanted.iter().map(|name| vec![*name]).collect::<Vec<_>>(), taken.iter().copied(), &capabilities)
     }
 
     #[test]

@@ -61,11 +61,7 @@ impl Pipeline {
         self.store.prune(self.disk_budget).await?;
         let lanes = requests.iter().map(|request| async {
             let extracted = unless_cancelled(&self.cancel, extractor.extract(request)).await;
-            self.finish(
-                &request.table,
-                None,
-                extracted.map(|supplied| (supplied, Outcome::Extracted)),
-            )
+            self.finish(&request.table, None, extracted.map(|supplied| (supplied, Outcome::Extracted)))
         });
         let tables = lanes.collect::<FuturesUnordered<_>>().collect().await;
         self.discard_abandoned().await;
@@ -73,34 +69,20 @@ impl Pipeline {
     }
 
     /// Loads each table's newest copy, unless the destination already has it.
-    pub async fn load(
-        &self,
-        destination: &dyn Destination,
-        options: &RunOptions,
-    ) -> Result<Report> {
-        let copies =
-            waiting_copies(&self.store, &self.integration.selection, &options.only).await?;
+    pub async fn load(&self, destination: &dyn Destination, options: &RunOptions) -> Result<Report> {
+        let copies = waiting_copies(&self.store, &self.integration.selection, &options.only).await?;
         let tables: Vec<TableId> = copies.iter().map(|copy| copy.table.clone()).collect();
         let placement = self.place(&tables, destination).await?;
-        self.observer.observe(Event::Planned(
-            &tables.into_iter().map(|table| (table, None)).collect::<Vec<_>>(),
-        ));
+        self.observer.observe(Event::Planned(&tables.into_iter().map(|table| (table, None)).collect::<Vec<_>>()));
 
         let (dock, arrivals) = Dock::new(u64::MAX);
         let (mut supplies, mut up_to_date) = (Vec::new(), Vec::new());
         for WaitingCopy { table, epoch, packages } in copies {
             let nothing_read = Supplied { started: Instant::now(), rows: 0 };
             let target = &placement.targets[&table];
-            let position = placement
-                .lanes
-                .get(&target.lane)
-                .map(|lane| (lane.position.epoch, lane.position.published));
+            let position = placement.lanes.get(&target.lane).map(|lane| (lane.position.epoch, lane.position.published));
             if position >= Some((epoch, true)) {
-                up_to_date.push(self.finish(
-                    &table,
-                    Some(target),
-                    Ok((nothing_read, Outcome::UpToDate)),
-                ));
+                up_to_date.push(self.finish(&table, Some(target), Ok((nothing_read, Outcome::UpToDate))));
                 continue;
             }
             let dock = dock.clone();
@@ -132,8 +114,7 @@ impl Pipeline {
         self.announce(&catalog, &requests);
 
         let (dock, arrivals) = Dock::new(self.disk_budget / 2);
-        let epoch =
-            placement.lanes.values().map(|lane| lane.position.epoch).max().unwrap_or_default();
+        let epoch = placement.lanes.values().map(|lane| lane.position.epoch).max().unwrap_or_default();
         let extractor = self.extractor(source, catalog, options, epoch, Some(dock)).await?;
         let supply = move |request: ReadRequest| {
             let extractor = extractor.clone();
@@ -145,11 +126,7 @@ impl Pipeline {
         self.conclude(destination, &placement, delivered?).await
     }
 
-    async fn discover(
-        &self,
-        source: &dyn Source,
-        options: &RunOptions,
-    ) -> Result<(Catalog, Vec<ReadRequest>)> {
+    async fn discover(&self, source: &dyn Source, options: &RunOptions) -> Result<(Catalog, Vec<ReadRequest>)> {
         let catalog = unless_cancelled(&self.cancel, discover(source)).await?;
         let requests = choose(&self.integration, &catalog, &options.only)?;
         if requests.is_empty() {
@@ -167,12 +144,8 @@ impl Pipeline {
     }
 
     fn announce(&self, catalog: &Catalog, requests: &[ReadRequest]) {
-        let guesses: HashMap<_, _> =
-            catalog.tables.iter().map(|table| (&table.id, table.estimated_rows)).collect();
-        let tables: Vec<_> = requests
-            .iter()
-            .map(|request| (request.table.clone(), guesses[&request.table]))
-            .collect();
+        let guesses: HashMap<_, _> = catalog.tables.iter().map(|table| (&table.id, table.estimated_rows)).collect();
+        let tables: Vec<_> = requests.iter().map(|request| (request.table.clone(), guesses[&request.table])).collect();
         self.observer.observe(Event::Planned(&tables));
     }
 
@@ -218,11 +191,7 @@ impl Pipeline {
             waiting.insert(table.clone(), notifier);
             lanes.push(async move {
                 let target = &placement.targets[&table];
-                self.finish(
-                    &table,
-                    Some(target),
-                    self.run_lane(&table, target, supply, landing).await,
-                )
+                self.finish(&table, Some(target), self.run_lane(&table, target, supply, landing).await)
             });
         }
         let (tables, ()) = tokio::join!(lanes.collect(), loader.run(arrivals, waiting, room));
@@ -241,9 +210,7 @@ impl Pipeline {
         mut landing: oneshot::Receiver<Result<Landed>>,
     ) -> Result<(Supplied, Outcome)> {
         target.obstacle.clone().map_or(Ok(()), Err)?;
-        let published = |landed: Result<Result<Landed>, _>| match landed
-            .unwrap_or_else(|_| Err(interrupted()))?
-        {
+        let published = |landed: Result<Result<Landed>, _>| match landed.unwrap_or_else(|_| Err(interrupted()))? {
             Landed::Published(rows) => Ok(rows),
             Landed::Overtaken => Err(overtaken()),
         };
@@ -257,12 +224,7 @@ impl Pipeline {
         Ok((supplied, Outcome::Loaded { rows: published(landing.await)? }))
     }
 
-    fn finish(
-        &self,
-        table: &TableId,
-        target: Option<&Target>,
-        ended: Result<(Supplied, Outcome)>,
-    ) -> TableReport {
+    fn finish(&self, table: &TableId, target: Option<&Target>, ended: Result<(Supplied, Outcome)>) -> TableReport {
         let (rows, elapsed, outcome) = match ended {
             Ok((Supplied { rows, started }, outcome)) => (rows, started.elapsed(), outcome),
             Err(error) => (0, Duration::ZERO, Outcome::Failed(error)),
@@ -280,25 +242,21 @@ impl Pipeline {
         placement: &Placement,
         mut tables: Vec<TableReport>,
     ) -> Result<Report> {
-        let open =
-            match retry(Patience::Brief, "the warehouse", || destination.open_rejects()).await {
-                Ok(open) => open,
-                // The run has failed anyway, and the tables' own errors say more.
-                Err(_) if tables.iter().any(|table| table.error().is_some()) => HashMap::new(),
-                Err(error) => return Err(error),
-            };
+        let open = match retry(Patience::Brief, "the warehouse", || destination.open_rejects()).await {
+            Ok(open) => open,
+            // The run has failed anyway, and the tables' own errors say more.
+            Err(_) if tables.iter().any(|table| table.error().is_some()) => HashMap::new(),
+            Err(error) => return Err(error),
+        };
         for table in &mut tables {
-            table.rejected =
-                open.get(&placement.targets[&table.name].lane).copied().unwrap_or_default();
+            table.rejected = open.get(&placement.targets[&table.name].lane).copied().unwrap_or_default();
         }
         Ok(Report::new(tables))
     }
 
     /// Frees the disk of copies that were given up. If that fails, the next run does it.
     async fn discard_abandoned(&self) {
-        if let Err(error) =
-            async { self.store.discard_abandoned(&self.store.list().await?).await }.await
-        {
+        if let Err(error) = async { self.store.discard_abandoned(&self.store.list().await?).await }.await {
             tracing::info!("unfinished packages were not deleted: {error}");
         }
     }

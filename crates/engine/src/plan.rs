@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    Destination, Error, LaneState, Result, Shape, Source, SourceIdentity, Table, TableId,
-    TableName,
+    Destination, Error, LaneState, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
     settings::{Integration, Selection, TableSettings},
     source::{Catalog, ReadRequest},
 };
@@ -56,13 +55,11 @@ pub async fn plan(
         }
         None => HashMap::new(),
     };
-    let mut settings: HashMap<_, _> =
-        requests.into_iter().map(|request| (request.table, request.settings)).collect();
+    let mut settings: HashMap<_, _> = requests.into_iter().map(|request| (request.table, request.settings)).collect();
     let tables = catalog.tables.into_iter().map(|table| {
         let (settings, target) = (settings.remove(&table.id), targets.remove(&table.id));
         let shape = settings.as_ref().map(|settings| settings.shape(&table)).transpose();
-        let (target, obstacle) =
-            target.map_or((None, None), |target| (Some(target.name), target.obstacle));
+        let (target, obstacle) = target.map_or((None, None), |target| (Some(target.name), target.obstacle));
         let problem = shape.as_ref().err().cloned().or(obstacle);
         PlannedTable { table, settings, shape: shape.ok().flatten(), target, problem }
     });
@@ -70,14 +67,9 @@ pub async fn plan(
 }
 
 /// Finds every set-up problem at once. One that concerns a table starts with its name.
-pub async fn check(
-    integration: &Integration,
-    source: &dyn Source,
-    destination: &dyn Destination,
-) -> Vec<Error> {
+pub async fn check(integration: &Integration, source: &dyn Source, destination: &dyn Destination) -> Vec<Error> {
     let mut problems = Vec::new();
-    let destination =
-        destination.check().await.map(|()| destination).map_err(|error| problems.push(error)).ok();
+    let destination = destination.check().await.map(|()| destination).map_err(|error| problems.push(error)).ok();
     let mut planned = plan(integration, source, destination, &[]).await;
     if let (Err(error), Some(_)) = (&planned, destination) {
         // If the fault was the destination's, the source can still be checked without it.
@@ -88,16 +80,13 @@ pub async fn check(
         let (mut requests, mut found) = (Vec::new(), Vec::new());
         for PlannedTable { table, settings, shape, problem, .. } in planned?.tables {
             found.extend(problem.map(|problem| (table.id.clone(), problem)));
-            requests.extend(
-                shape.and(settings).map(|settings| ReadRequest { table: table.id, settings }),
-            );
+            requests.extend(shape.and(settings).map(|settings| ReadRequest { table: table.id, settings }));
         }
         found.extend(source.check(&requests).await?);
         Ok::<_, Error>(found)
     };
     match found.await {
-        Ok(found) => problems
-            .extend(found.into_iter().map(|(table, error)| error.about(format!("table {table}")))),
+        Ok(found) => problems.extend(found.into_iter().map(|(table, error)| error.about(format!("table {table}")))),
         Err(error) if problems.contains(&error) => {}
         Err(error) => problems.push(error),
     }
@@ -105,10 +94,7 @@ pub async fn check(
 }
 
 /// The state of an integration's lanes, in order of table.
-pub async fn lanes_of(
-    integration: &Integration,
-    destination: &dyn Destination,
-) -> Result<Vec<LaneState>> {
+pub async fn lanes_of(integration: &Integration, destination: &dyn Destination) -> Result<Vec<LaneState>> {
     let mut lanes = destination.lanes().await?;
     lanes.retain(|lane| lane.lane == lane_id(integration, &lane.source_table));
     lanes.sort_by(|a, b| a.source_table.cmp(&b.source_table));
@@ -120,15 +106,10 @@ pub(crate) async fn discover(source: &dyn Source) -> Result<Catalog> {
 }
 
 /// The tables that the integration chooses and `only` leaves.
-pub(crate) fn choose(
-    integration: &Integration,
-    catalog: &Catalog,
-    only: &[String],
-) -> Result<Vec<ReadRequest>> {
+pub(crate) fn choose(integration: &Integration, catalog: &Catalog, only: &[String]) -> Result<Vec<ReadRequest>> {
     let mut requests = integration.selection.choose(catalog)?;
     if !only.is_empty() {
-        let named: HashSet<_> =
-            narrowing(only).choose(catalog)?.into_iter().map(|request| request.table).collect();
+        let named: HashSet<_> = narrowing(only).choose(catalog)?.into_iter().map(|request| request.table).collect();
         requests.retain(|request| named.contains(&request.table));
     }
     if requests.is_empty() && (!only.is_empty() || !integration.selection.patterns.is_empty()) {
@@ -159,36 +140,24 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub async fn find(
-        integration: &Integration,
-        tables: &[TableId],
-        destination: &dyn Destination,
-    ) -> Result<Self> {
+    pub async fn find(integration: &Integration, tables: &[TableId], destination: &dyn Destination) -> Result<Self> {
         let lanes = read_lanes(destination).await?;
         let names = name_tables(integration, tables, &lanes, destination.capabilities());
-        let pairs: Vec<_> =
-            tables.iter().map(|table| lane_id(integration, table)).zip(names).collect();
+        let pairs: Vec<_> = tables.iter().map(|table| lane_id(integration, table)).zip(names).collect();
         let mut foreign = destination.foreign_tables(&pairs).await?;
-        let targets = pairs.into_iter().map(|(lane, name)| Target {
-            obstacle: foreign.remove(&lane),
-            lane,
-            name,
-        });
+        let targets = pairs.into_iter().map(|(lane, name)| Target { obstacle: foreign.remove(&lane), lane, name });
         Ok(Self { targets: tables.iter().cloned().zip(targets).collect(), lanes })
     }
 
     /// Fails if another source filled any of the tables. Even new tables must not be mixed in then.
     pub fn expect_source(&self, source: &SourceIdentity) -> Result<()> {
-        let mut known: Vec<_> =
-            self.targets.values().filter_map(|target| self.lanes.get(&target.lane)).collect();
+        let mut known: Vec<_> = self.targets.values().filter_map(|target| self.lanes.get(&target.lane)).collect();
         known.sort_by_key(|lane| &lane.source_table);
         known.into_iter().try_for_each(|lane| expect_source(lane, source))
     }
 }
 
-pub(crate) async fn read_lanes(
-    destination: &dyn Destination,
-) -> Result<HashMap<String, LaneState>> {
+pub(crate) async fn read_lanes(destination: &dyn Destination) -> Result<HashMap<String, LaneState>> {
     Ok(destination.lanes().await?.into_iter().map(|lane| (lane.lane.clone(), lane)).collect())
 }
 
@@ -197,11 +166,7 @@ pub(crate) fn expect_source(lane: &LaneState, source: &SourceIdentity) -> Result
         return Ok(());
     }
     let (was, is) = (&lane.source.address, &source.address);
-    let which = if was == is {
-        format!("an earlier database at {was}")
-    } else {
-        format!("{was}, not {is}")
-    };
+    let which = if was == is { format!("an earlier database at {was}") } else { format!("{was}, not {is}") };
     Err(Error::failed(format!("the warehouse's table {} was filled from another source: {which}", lane.table))
         .with_remedy("Give this source another name, schema or warehouse. If it has only moved, run `waybill resync`."))
 }

@@ -20,12 +20,9 @@ pub(crate) async fn retry<T, Attempt: Future<Output = Result<T>>>(
     subject: impl Display,
     attempt: impl FnMut() -> Attempt,
 ) -> Result<T> {
-    let waits = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(250))
-        .with_max_times(patience as usize);
+    let waits = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(patience as usize);
     let announce = |error: &Error, wait: Duration| {
-        let news =
-            format!("{subject}: {}; trying again in {:.1} s", error.message(), wait.as_secs_f32());
+        let news = format!("{subject}: {}; trying again in {:.1} s", error.message(), wait.as_secs_f32());
         match patience {
             Patience::Brief => tracing::info!("{news}"),
             Patience::Full => tracing::warn!("{news}"),
@@ -35,8 +32,7 @@ pub(crate) async fn retry<T, Attempt: Future<Output = Result<T>>>(
 }
 
 pub(crate) fn interrupted() -> Error {
-    Error::unfinished("stopped on request")
-        .with_remedy("Nothing is lost. Run the command again to finish.")
+    Error::unfinished("stopped on request").with_remedy("Nothing is lost. Run the command again to finish.")
 }
 
 /// Drops `work` once the token is cancelled.

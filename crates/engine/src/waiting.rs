@@ -28,26 +28,18 @@ pub(crate) async fn waiting_copies(
         let Some(newest) = lane.last() else { continue };
         let (epoch, packages) = (newest.id.epoch, packages_of(store, newest).await);
         let Some(sample) = any_manifest(store, lane).await else {
-            waiting.push(WaitingCopy {
-                table: TableId::new(newest.id.table_hint()),
-                epoch,
-                packages,
-            });
+            waiting.push(WaitingCopy { table: TableId::new(newest.id.table_hint()), epoch, packages });
             continue;
         };
-        let catalog = catalog_of(
-            packages.as_ref().ok().and_then(|packages| packages.first()).unwrap_or(&sample),
-        );
+        let catalog = catalog_of(packages.as_ref().ok().and_then(|packages| packages.first()).unwrap_or(&sample));
         let Some(request) = selection.choose_among(&catalog).pop() else { continue };
         if !narrowing(only).choose_among(&catalog).is_empty() {
-            let packages = packages
-                .and_then(|packages| still_wanted(packages, &catalog.tables[0], &request.settings));
+            let packages = packages.and_then(|packages| still_wanted(packages, &catalog.tables[0], &request.settings));
             waiting.push(WaitingCopy { table: request.table, epoch, packages });
         }
     }
     if waiting.is_empty() {
-        return Err(Error::failed("there are no packages to load")
-            .with_remedy("Run `waybill extract` first."));
+        return Err(Error::failed("there are no packages to load").with_remedy("Run `waybill extract` first."));
     }
     Ok(waiting)
 }
@@ -55,13 +47,9 @@ pub(crate) async fn waiting_copies(
 /// A copy that cannot be loaded is an error, and no reason to fall back on an older one.
 async fn packages_of(store: &PackageStore, copy: &StoredCopy) -> Result<Vec<Manifest>> {
     if !store.is_whole(copy).await? {
-        return Err(Error::unfinished("its extraction did not finish")
-            .with_remedy("Run `waybill extract` again."));
+        return Err(Error::unfinished("its extraction did not finish").with_remedy("Run `waybill extract` again."));
     }
-    futures::future::try_join_all(
-        copy.packages().map(|id| async move { store.manifest(&id).await }),
-    )
-    .await
+    futures::future::try_join_all(copy.packages().map(|id| async move { store.manifest(&id).await })).await
 }
 
 async fn any_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manifest> {
@@ -82,21 +70,12 @@ fn catalog_of(manifest: &Manifest) -> Catalog {
         key: manifest.shape.key.clone(),
         estimated_rows: None,
     };
-    Catalog {
-        identity: manifest.source.clone(),
-        default_schema: manifest.default_schema.clone(),
-        tables: vec![table],
-    }
+    Catalog { identity: manifest.source.clone(), default_schema: manifest.default_schema.clone(), tables: vec![table] }
 }
 
 /// Refuses packages that hold columns or rows which the settings have left out since.
-fn still_wanted(
-    packages: Vec<Manifest>,
-    table: &Table,
-    settings: &TableSettings,
-) -> Result<Vec<Manifest>> {
-    let has_other_rows = settings.filter.is_some()
-        && packages.iter().any(|package| package.filter != settings.filter);
+fn still_wanted(packages: Vec<Manifest>, table: &Table, settings: &TableSettings) -> Result<Vec<Manifest>> {
+    let has_other_rows = settings.filter.is_some() && packages.iter().any(|package| package.filter != settings.filter);
     if has_other_rows || settings.chosen_columns(table).len() < table.columns.len() {
         return Err(Error::failed("its packages hold data that the settings now leave out")
             .with_remedy("Run `waybill extract` again."));

@@ -26,9 +26,9 @@ impl Certificate {
     pub fn binding_hash(&self) -> Option<&'static Algorithm> {
         // RSA's algorithms, then ECDSA's.
         match self.signature_algorithm[..] {
-            [1, 2, 840, 113549, 1, 1, 4 | 5 | 11]
-            | [1, 2, 840, 10045, 4, 1]
-            | [1, 2, 840, 10045, 4, 3, 2] => Some(&SHA256),
+            [1, 2, 840, 113549, 1, 1, 4 | 5 | 11] | [1, 2, 840, 10045, 4, 1] | [1, 2, 840, 10045, 4, 3, 2] => {
+                Some(&SHA256)
+            }
             [1, 2, 840, 113549, 1, 1, 12] | [1, 2, 840, 10045, 4, 3, 3] => Some(&SHA384),
             [1, 2, 840, 113549, 1, 1, 13] | [1, 2, 840, 10045, 4, 3, 4] => Some(&SHA512),
             _ => None,
@@ -36,9 +36,8 @@ impl Certificate {
     }
 
     fn read_signed_part(fields: &mut BERReaderSeq) -> ASN1Result<Self> {
-        let _version = fields.read_optional(|field| {
-            field.read_tagged(Tag::context(0), |version| version.read_der())
-        })?;
+        let _version =
+            fields.read_optional(|field| field.read_tagged(Tag::context(0), |version| version.read_der()))?;
         let _serial_number = fields.next().read_der()?;
         let signature_algorithm = fields.next().read_sequence(|algorithm| {
             let id = algorithm.next().read_oid()?;
@@ -56,11 +55,8 @@ impl Certificate {
 }
 
 fn read_common_name(subject: BERReader) -> ASN1Result<Option<String>> {
-    let read_attribute =
-        |parts: &mut BERReaderSeq| Ok((parts.next().read_oid()?, parts.next().read_tagged_der()?));
-    let groups = subject.collect_sequence_of(|group| {
-        group.collect_set_of(|one| one.read_sequence(read_attribute))
-    })?;
+    let read_attribute = |parts: &mut BERReaderSeq| Ok((parts.next().read_oid()?, parts.next().read_tagged_der()?));
+    let groups = subject.collect_sequence_of(|group| group.collect_set_of(|one| one.read_sequence(read_attribute)))?;
     let found = groups.iter().flatten().find(|(id, _)| id.components() == COMMON_NAME);
     Ok(found.and_then(|(_, name)| String::from_utf8(name.value().to_vec()).ok()))
 }

@@ -40,17 +40,10 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         };
         let parsed = ParsedCertificate::try_from(own)?;
-        match verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            store,
-            intermediates,
-            now,
-            self.algorithms.all,
-        ) {
+        match verify_server_cert_signed_by_trust_anchor(&parsed, store, intermediates, now, self.algorithms.all) {
             // A self-signed certificate usually calls itself an authority, which rustls refuses in a server's.
             // It has checked the dates by then.
-            Err(Error::InvalidCertificate(CertificateError::Other(_)))
-                if certificates.contains(own) => {}
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if certificates.contains(own) => {}
             verdict => verdict?,
         }
         if self.checks_name {
@@ -66,9 +59,7 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         match self.authorities {
-            Some(_) => {
-                rustls::crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
-            }
+            Some(_) => rustls::crypto::verify_tls12_signature(message, own, signed, &self.algorithms),
             None => self.verify_by_key_alone(message, own, signed),
         }
     }
@@ -80,9 +71,7 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         match self.authorities {
-            Some(_) => {
-                rustls::crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
-            }
+            Some(_) => rustls::crypto::verify_tls13_signature(message, own, signed, &self.algorithms),
             None => self.verify_by_key_alone(message, own, signed),
         }
     }
@@ -102,8 +91,7 @@ impl Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let key = Certificate::parse(own).ok_or(CertificateError::BadEncoding)?.public_key;
-        let of_scheme =
-            self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         of_scheme
             .flat_map(|(_, algorithms)| *algorithms)
             .any(|algorithm| algorithm.verify_signature(&key, message, signed.signature()).is_ok())
@@ -113,18 +101,11 @@ impl Verifier {
 }
 
 /// A certificate that lists no alternative names is for the host in its common name.
-fn verify_name(
-    own: &CertificateDer<'_>,
-    parsed: &ParsedCertificate<'_>,
-    host: &ServerName<'_>,
-) -> Result<(), Error> {
+fn verify_name(own: &CertificateDer<'_>, parsed: &ParsedCertificate<'_>, host: &ServerName<'_>) -> Result<(), Error> {
     let common_name = || Certificate::parse(own)?.common_name;
     match verify_server_name(parsed, host) {
-        Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-            presented,
-            ..
-        })) if presented.is_empty()
-            && common_name().is_some_and(|name| covers(&name, &host.to_str())) =>
+        Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }))
+            if presented.is_empty() && common_name().is_some_and(|name| covers(&name, &host.to_str())) =>
         {
             Ok(())
         }

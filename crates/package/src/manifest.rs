@@ -3,9 +3,7 @@ use std::{fmt, str::FromStr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{
-    Context, Error, Origin, Result, Shape, SourceIdentity, TableId, text::fingerprint,
-};
+use waybill_core::{Context, Error, Origin, Result, Shape, SourceIdentity, TableId, text::fingerprint};
 use xxhash_rust::xxh3::xxh3_128;
 
 /// The version of the manifest, and of the files that it names.
@@ -65,12 +63,9 @@ impl FromStr for PackageId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parsed = text
-            .split_once('/')
-            .and_then(|(copy, sequence)| CopyId::parse(copy).zip(sequence.parse().ok()));
+        let parsed = text.split_once('/').and_then(|(copy, sequence)| CopyId::parse(copy).zip(sequence.parse().ok()));
         parsed.map(|(copy, sequence)| Self { copy, sequence }).ok_or_else(|| {
-            Error::usage(format!("`{text}` is not a package's id"))
-                .with_remedy("`waybill package list` shows the ids.")
+            Error::usage(format!("`{text}` is not a package's id")).with_remedy("`waybill package list` shows the ids.")
         })
     }
 }
@@ -164,10 +159,7 @@ struct Envelope<'a> {
 impl Manifest {
     /// The package's name.
     pub fn id(&self) -> PackageId {
-        PackageId {
-            copy: CopyId { lane: CopyId::lane_of(&self.table), epoch: self.epoch },
-            sequence: self.sequence,
-        }
+        PackageId { copy: CopyId { lane: CopyId::lane_of(&self.table), epoch: self.epoch }, sequence: self.sequence }
     }
 
     /// How many rows it holds.
@@ -182,8 +174,7 @@ impl Manifest {
 
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
         let encode = || {
-            let package =
-                RawValue::from_string(serde_json::to_string_pretty(self)?.replace('\n', "\n  "))?;
+            let package = RawValue::from_string(serde_json::to_string_pretty(self)?.replace('\n', "\n  "))?;
             let checksum = checksum(package.get().as_bytes());
             serde_json::to_vec_pretty(&Envelope { format: FORMAT, checksum, package: &package })
         };
@@ -198,19 +189,13 @@ impl Manifest {
         let unreadable = |_| damaged(id, "its manifest cannot be read");
         let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
         if format > FORMAT {
-            return Err(Error::failed(format!(
-                "package {id} has format {format}, from a newer Waybill"
-            ))
-            .with_remedy("Upgrade Waybill, or run `waybill sync` to read the table again."));
+            return Err(Error::failed(format!("package {id} has format {format}, from a newer Waybill"))
+                .with_remedy("Upgrade Waybill, or run `waybill sync` to read the table again."));
         }
         let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
         let package = envelope.package.get();
         match serde_json::from_str::<Self>(package) {
-            Ok(manifest)
-                if checksum(package.as_bytes()) == envelope.checksum && manifest.id() == *id =>
-            {
-                Ok(manifest)
-            }
+            Ok(manifest) if checksum(package.as_bytes()) == envelope.checksum && manifest.id() == *id => Ok(manifest),
             _ => Err(damaged(id, "its manifest was changed")),
         }
     }

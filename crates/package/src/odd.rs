@@ -28,9 +28,7 @@ pub(crate) fn encode(mut values: Vec<OddValue>) -> parquet::errors::Result<Vec<u
     let numbers = |of: fn(&OddValue) -> usize| -> ArrayRef {
         Arc::new(Int64Array::from_iter_values(values.iter().map(|value| of(value) as i64)))
     };
-    let name = |value: &OddValue| {
-        NAMES.iter().find(|(oddity, _)| *oddity == value.oddity).map(|(_, name)| *name)
-    };
+    let name = |value: &OddValue| NAMES.iter().find(|(oddity, _)| *oddity == value.oddity).map(|(_, name)| *name);
     let batch = RecordBatch::try_from_iter([
         ("row", numbers(|value| value.row)),
         ("column", numbers(|value| value.column)),
@@ -47,15 +45,9 @@ pub fn read_odd_values(path: &Path) -> Result<Vec<OddValue>> {
     let subject = format!("cannot read {}", path.display());
     let file = File::open(path).context(&subject)?;
     let mut values = Vec::new();
-    for batch in ParquetRecordBatchReaderBuilder::try_new(file)
-        .and_then(|file| file.build())
-        .context(&subject)?
-    {
+    for batch in ParquetRecordBatchReaderBuilder::try_new(file).and_then(|file| file.build()).context(&subject)? {
         let decoded = decode(&batch.context(&subject)?);
-        values.extend(
-            decoded
-                .ok_or_else(|| Error::failed("it is not a file of odd values").about(&subject))?,
-        );
+        values.extend(decoded.ok_or_else(|| Error::failed("it is not a file of odd values").about(&subject))?);
     }
     Ok(values)
 }
@@ -63,8 +55,7 @@ pub fn read_odd_values(path: &Path) -> Result<Vec<OddValue>> {
 fn decode(batch: &RecordBatch) -> Option<Vec<OddValue>> {
     let numbers = |name| batch.column_by_name(name)?.as_primitive_opt::<Int64Type>();
     let texts = |name| batch.column_by_name(name)?.as_string_opt::<i32>();
-    let (rows, columns, oddities, texts) =
-        (numbers("row")?, numbers("column")?, texts("oddity")?, texts("text")?);
+    let (rows, columns, oddities, texts) = (numbers("row")?, numbers("column")?, texts("oddity")?, texts("text")?);
     let value = |at| {
         Some(OddValue {
             row: rows.value(at).try_into().ok()?,

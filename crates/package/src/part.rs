@@ -25,10 +25,7 @@ const PART_ODD_VALUES: usize = 250_000;
 const ROW_GROUP_ROWS: usize = 122_880;
 
 /// A Parquet writer with the settings of every file that Waybill stages.
-pub fn parquet_writer<W: Write + Send>(
-    output: W,
-    schema: SchemaRef,
-) -> parquet::errors::Result<ArrowWriter<W>> {
+pub fn parquet_writer<W: Write + Send>(output: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
@@ -72,40 +69,26 @@ const CANNOT_ENCODE: &str = "cannot encode rows as Parquet";
 impl PartWriter {
     /// Starts an empty part.
     pub fn new(shape: &Shape, origin: Origin) -> Result<Self> {
-        let system =
-            [(SYNCED_AT_COLUMN, LogicalType::TimestampTz), (ORIGIN_COLUMN, LogicalType::Int64)];
+        let system = [(SYNCED_AT_COLUMN, LogicalType::TimestampTz), (ORIGIN_COLUMN, LogicalType::Int64)];
         let own = shape.columns.iter().map(|column| column.ty.field(&column.name));
-        let fields: Vec<_> =
-            own.chain(system.map(|(name, ty)| ty.field(name).with_nullable(false))).collect();
+        let fields: Vec<_> = own.chain(system.map(|(name, ty)| ty.field(name).with_nullable(false))).collect();
         let schema = Arc::new(Schema::new(fields));
         let writer = parquet_writer(Vec::new(), schema.clone()).context(CANNOT_ENCODE)?;
-        Ok(Self {
-            origin,
-            schema,
-            writer,
-            rows: 0,
-            uncompressed_bytes: 0,
-            widest_value: 0,
-            odd_values: Vec::new(),
-        })
+        Ok(Self { origin, schema, writer, rows: 0, uncompressed_bytes: 0, widest_value: 0, odd_values: Vec::new() })
     }
 
     /// Adds rows, with their system columns.
     pub fn write(&mut self, batch: Batch) -> Result<()> {
         let Batch { mut columns, rows, odd_values } = batch;
         for column in &columns {
-            self.uncompressed_bytes +=
-                column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
+            self.uncompressed_bytes += column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
             self.widest_value = value_widths(column).fold(self.widest_value, usize::max);
         }
         self.uncompressed_bytes += odd_values.iter().map(|value| value.text.len()).sum::<usize>();
-        self.odd_values.extend(
-            odd_values.into_iter().map(|value| OddValue { row: self.rows + value.row, ..value }),
-        );
+        self.odd_values.extend(odd_values.into_iter().map(|value| OddValue { row: self.rows + value.row, ..value }));
         self.rows += rows;
 
-        let read_at =
-            TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), rows);
+        let read_at = TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), rows);
         columns.push(Arc::new(read_at.with_data_type(LogicalType::TimestampTz.arrow())));
         columns.push(Arc::new(Int64Array::from_value(self.origin.id, rows)));
         let batch = RecordBatch::try_new(self.schema.clone(), columns).context(CANNOT_ENCODE)?;

@@ -63,17 +63,9 @@ impl PackageStore {
     /// Deletes one package of a copy that is still being written or loaded.
     pub async fn remove_package(&self, manifest: &Manifest) -> Result<()> {
         let id = manifest.id();
-        let parts = manifest
-            .parts
-            .iter()
-            .flat_map(Part::files)
-            .map(|file| format!("{}/{}", id.copy, file.name));
+        let parts = manifest.parts.iter().flat_map(Part::files).map(|file| format!("{}/{}", id.copy, file.name));
         for key in std::iter::once(format!("{id}.json")).chain(parts).collect::<Vec<_>>() {
-            self.objects()
-                .await?
-                .delete(&Key::from(key))
-                .await
-                .context(format_args!("cannot delete package {id}"))?;
+            self.objects().await?.delete(&Key::from(key)).await.context(format_args!("cannot delete package {id}"))?;
         }
         Ok(())
     }

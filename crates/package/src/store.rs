@@ -62,12 +62,8 @@ impl StoredCopy {
     pub fn status(&self, sequence: u64) -> PackageStatus {
         match self.loaded {
             Some(loaded) if loaded.epoch > self.id.epoch => PackageStatus::Superseded,
-            Some(loaded) if loaded.epoch == self.id.epoch && loaded.published => {
-                PackageStatus::Loaded
-            }
-            Some(loaded) if loaded.epoch == self.id.epoch && loaded.sequence >= sequence => {
-                PackageStatus::Staged
-            }
+            Some(loaded) if loaded.epoch == self.id.epoch && loaded.published => PackageStatus::Loaded,
+            Some(loaded) if loaded.epoch == self.id.epoch && loaded.sequence >= sequence => PackageStatus::Staged,
             _ => PackageStatus::Waiting,
         }
     }
@@ -104,10 +100,7 @@ impl PackageStore {
 
     /// Reads a package's manifest.
     pub async fn manifest(&self, id: &PackageId) -> Result<Manifest> {
-        let bytes = self
-            .get(&format!("{id}.json"))
-            .await?
-            .ok_or_else(|| damaged(id, "its manifest is missing"))?;
+        let bytes = self.get(&format!("{id}.json")).await?.ok_or_else(|| damaged(id, "its manifest is missing"))?;
         Manifest::decode(id, &bytes)
     }
 
@@ -141,10 +134,7 @@ impl PackageStore {
         let mut copies = BTreeMap::new();
         for id in folders.iter().filter_map(|folder| CopyId::parse(folder.as_ref())) {
             let (loaded, modified) = (receipts.get(&id.lane).copied(), Timestamp::UNIX_EPOCH);
-            copies.insert(
-                id.clone(),
-                StoredCopy { id, sequences: Vec::new(), bytes: 0, modified, loaded },
-            );
+            copies.insert(id.clone(), StoredCopy { id, sequences: Vec::new(), bytes: 0, modified, loaded });
         }
         let mut files = objects.list(None);
         while let Some(file) = files.try_next().await.context(&subject)? {
@@ -153,38 +143,24 @@ impl PackageStore {
                 continue;
             };
             copy.bytes += file.size;
-            let modified =
-                Timestamp::from_second(file.last_modified.timestamp()).unwrap_or_default();
+            let modified = Timestamp::from_second(file.last_modified.timestamp()).unwrap_or_default();
             copy.modified = copy.modified.max(modified);
-            copy.sequences.extend(
-                name.strip_suffix(".json").and_then(|sequence| sequence.parse::<u64>().ok()),
-            );
+            copy.sequences.extend(name.strip_suffix(".json").and_then(|sequence| sequence.parse::<u64>().ok()));
         }
         copies.values_mut().for_each(|copy| copy.sequences.sort_unstable());
         Ok(copies.into_values().collect())
     }
 
     /// Notes how far lanes are loaded, so that listing and pruning need no destination.
-    pub async fn record_loaded(
-        &self,
-        positions: impl IntoIterator<Item = (String, Position)>,
-    ) -> Result<()> {
+    pub async fn record_loaded(&self, positions: impl IntoIterator<Item = (String, Position)>) -> Result<()> {
         let mut receipts = self.receipts().await?;
         receipts.extend(positions);
-        self.put(
-            RECEIPTS,
-            serde_json::to_vec(&receipts).context("cannot encode the load receipts")?,
-        )
-        .await
+        self.put(RECEIPTS, serde_json::to_vec(&receipts).context("cannot encode the load receipts")?).await
     }
 
     /// Unreadable receipts count as none: the next load writes them again from the destination's state.
     async fn receipts(&self) -> Result<BTreeMap<String, Position>> {
-        Ok(self
-            .get(RECEIPTS)
-            .await?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default())
+        Ok(self.get(RECEIPTS).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
     }
 
     pub(crate) async fn objects(&self) -> Result<&LocalFileSystem> {
@@ -208,16 +184,13 @@ impl PackageStore {
         let objects = self.objects().await?;
         match async { objects.get(&Key::from(key)).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            other => other
-                .map(Some)
-                .context(format_args!("cannot read {}", self.root.join(key).display())),
+            other => other.map(Some).context(format_args!("cannot read {}", self.root.join(key).display())),
         }
     }
 }
 
 fn checksum_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash) =
-        (BufReader::with_capacity(256 << 10, File::open(path)?), Xxh3::new());
+    let (mut file, mut hash) = (BufReader::with_capacity(256 << 10, File::open(path)?), Xxh3::new());
     loop {
         let chunk = file.fill_buf()?;
         if chunk.is_empty() {

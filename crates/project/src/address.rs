@@ -36,8 +36,7 @@ impl Address {
                         Piece::Literal(text) => *text,
                         Piece::Variable(_) => "",
                     });
-                    address +=
-                        &escape(&variables.require(name)?, &address, &literals.collect::<String>());
+                    address += &escape(&variables.require(name)?, &address, &literals.collect::<String>());
                 }
             }
         }
@@ -62,8 +61,7 @@ fn escape(value: &str, before: &str, after: &str) -> String {
     let escaped = |text| utf8_percent_encode(text, RESERVED).to_string();
     let Some(url) = after_scheme(before) else { return value.to_owned() };
     if let Some((_, query)) = url.split_once('?') {
-        let is_one_value =
-            query.rsplit('&').next().is_some_and(|parameter| parameter.contains('='));
+        let is_one_value = query.rsplit('&').next().is_some_and(|parameter| parameter.contains('='));
         return if is_one_value { escaped(value) } else { value.to_owned() };
     }
     let is_login = after.split(['/', '?']).next().is_some_and(|authority| authority.contains('@'));
@@ -85,9 +83,7 @@ fn after_scheme(text: &str) -> Option<&str> {
 }
 
 fn names_file(address: &str) -> bool {
-    FILE_SCHEMES
-        .iter()
-        .any(|scheme| address.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(scheme)))
+    FILE_SCHEMES.iter().any(|scheme| address.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(scheme)))
 }
 
 /// Where an address has passwords written out, in order. It errs on the side of finding one: people
@@ -96,41 +92,32 @@ fn password_ranges(address: &str) -> Vec<Range<usize>> {
     if names_file(address) {
         return Vec::new();
     }
-    let starts_parameter = |rest: &str| {
-        rest.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_').starts_with('=')
-    };
+    let starts_parameter =
+        |rest: &str| rest.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_').starts_with('=');
     let is_query = |at: &usize| starts_parameter(&address[at + 1..]);
-    let query =
-        address.match_indices('?').map(|(at, _)| at).find(is_query).unwrap_or(address.len());
+    let query = address.match_indices('?').map(|(at, _)| at).find(is_query).unwrap_or(address.len());
 
     let start = address[..query].find("://").map_or(0, |at| at + "://".len());
     let login = address[start..query].rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
     let in_login = login.map(|(user, password)| (start + user.len() + 1, password.len()));
-    let mut ranges: Vec<_> =
-        in_login.into_iter().map(|(start, length)| start..start + length).collect();
+    let mut ranges: Vec<_> = in_login.into_iter().map(|(start, length)| start..start + length).collect();
 
     for (at, label) in address.to_ascii_lowercase().match_indices("password=") {
         let start = at + label.len();
         if ranges.last().is_none_or(|last| last.end <= at) {
-            ranges.push(
-                start..address[start..].find('&').map_or(address.len(), |length| start + length),
-            );
+            ranges.push(start..address[start..].find('&').map_or(address.len(), |length| start + length));
         }
     }
     let is_only_variables = |text: &str| {
-        pieces(text).is_ok_and(|pieces| {
-            pieces.iter().all(|piece| matches!(piece, Piece::Variable(_) | Piece::Literal("")))
-        })
+        pieces(text)
+            .is_ok_and(|pieces| pieces.iter().all(|piece| matches!(piece, Piece::Variable(_) | Piece::Literal(""))))
     };
     ranges.retain(|range| !is_only_variables(&address[range.clone()]));
     ranges
 }
 
 /// Swaps each password that is written out for what `replacement` makes of its plain value.
-pub(crate) fn replace_passwords(
-    address: &str,
-    mut replacement: impl FnMut(&str) -> String,
-) -> String {
+pub(crate) fn replace_passwords(address: &str, mut replacement: impl FnMut(&str) -> String) -> String {
     let (mut replaced, mut done) = (String::new(), 0);
     for range in password_ranges(address) {
         replaced += &address[done..range.start];

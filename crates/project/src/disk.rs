@@ -29,18 +29,12 @@ impl TextFile {
             opened => opened.context(&subject)?,
         };
         let mut bytes = Vec::new();
-        if file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).context(&subject)? as u64
-            > MAX_TEXT_BYTES
-        {
-            return Err(Error::usage(format!(
-                "{subject}: it is larger than {} MiB",
-                MAX_TEXT_BYTES >> 20
-            )));
+        if file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).context(&subject)? as u64 > MAX_TEXT_BYTES {
+            return Err(Error::usage(format!("{subject}: it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
         }
         // UTF-16 with no byte-order mark passes for UTF-8, but for its zeros.
         let Some(raw) = String::from_utf8(bytes).ok().filter(|raw| !raw.contains('\0')) else {
-            return Err(Error::usage(format!("{subject}: it is not UTF-8 text"))
-                .with_remedy("Save it as UTF-8."));
+            return Err(Error::usage(format!("{subject}: it is not UTF-8 text")).with_remedy("Save it as UTF-8."));
         };
         Ok(Some(Self {
             text: raw.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n"),
@@ -64,8 +58,7 @@ impl TextFile {
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mode = Permissions::from_mode(if is_private { 0o600 } else { 0o666 });
         let folder = path.parent().unwrap_or(&path);
-        let mut file =
-            tempfile::Builder::new().permissions(mode).tempfile_in(folder).context(&subject)?;
+        let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder).context(&subject)?;
         if let Some(old) = fs::metadata(&path).ok().filter(|_| !is_private) {
             file.as_file().set_permissions(old.permissions()).context(&subject)?;
         }

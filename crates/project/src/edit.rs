@@ -60,10 +60,7 @@ impl Project {
             return Ok(false);
         }
         let mut file = TextFile::default();
-        file.append(&format!(
-            "{PREAMBLE}\n{}",
-            destination_text(Warehouse::DEFAULT_NAME, Warehouse::DEFAULT_URL)
-        ));
+        file.append(&format!("{PREAMBLE}\n{}", destination_text(Warehouse::DEFAULT_NAME, Warehouse::DEFAULT_URL)));
         self.ignore_dotenv()?;
         file.write(&self.file_path(), false).map(|()| true)
     }
@@ -73,24 +70,15 @@ impl Project {
         self.refuse_environment()?;
         Integration::check_name(&hide_password(name))?;
         if let Ok(taken) = self.file()?.integration(name) {
-            let error =
-                Error::usage(format!("{} already has an integration `{}`", Self::FILE, taken.name));
-            return Err(error
-                .with_remedy("Choose another name, or `waybill remove` that one first.")
-                .into());
+            let error = Error::usage(format!("{} already has an integration `{}`", Self::FILE, taken.name));
+            return Err(error.with_remedy("Choose another name, or `waybill remove` that one first.").into());
         }
         Ok(())
     }
 
     /// Adds an integration, and its destination if that has no name yet. A password in either address
     /// goes to `.env`.
-    pub fn add(
-        &self,
-        name: &str,
-        source: &Address,
-        destination: &Warehouse,
-        draft: &Draft,
-    ) -> Result<Added, Problems> {
+    pub fn add(&self, name: &str, source: &Address, destination: &Warehouse, draft: &Draft) -> Result<Added, Problems> {
         let _turn = take_turn(self.dir())?;
         self.check_new_name(name)?;
         let before = self.file()?;
@@ -121,9 +109,7 @@ impl Project {
         if !secrets.is_empty() {
             self.ignore_dotenv()?;
             let mut dotenv = TextFile::read(&self.dir().join(DOTENV))?.unwrap_or_default();
-            secrets
-                .iter()
-                .for_each(|(variable, password)| dotenv.append(&dotenv_line(variable, password)));
+            secrets.iter().for_each(|(variable, password)| dotenv.append(&dotenv_line(variable, password)));
             dotenv.write(&self.dir().join(DOTENV), true)?;
         }
         file.write(&self.file_path(), false)?;
@@ -139,16 +125,10 @@ impl Project {
         let mut document: DocumentMut = file.text.parse().context(Self::FILE)?;
 
         let take = |layer: &mut Item| {
-            layer
-                .as_table_like_mut()?
-                .get_mut("integrations")?
-                .as_table_like_mut()?
-                .remove(&definition.name)
+            layer.as_table_like_mut()?.get_mut("integrations")?.as_table_like_mut()?.remove(&definition.name)
         };
         let mut removed = Vec::from_iter(take(document.as_item_mut()));
-        if let Some(environments) =
-            document.as_table_mut().get_mut("env").and_then(Item::as_table_like_mut)
-        {
+        if let Some(environments) = document.as_table_mut().get_mut("env").and_then(Item::as_table_like_mut) {
             for (_, layer) in environments.iter_mut() {
                 removed.extend(take(layer));
                 // An environment that is left with no setting is still one that scripts may name.
@@ -157,10 +137,7 @@ impl Project {
                 }
             }
         }
-        removed
-            .iter()
-            .filter_map(Item::as_table)
-            .for_each(|table| keep_detached_comments(&mut document, table));
+        removed.iter().filter_map(Item::as_table).for_each(|table| keep_detached_comments(&mut document, table));
         file.text = document.to_string();
         ProjectFile::parse(&file.text, self.dir(), None)?;
         file.write(&self.file_path(), false)?;
@@ -169,25 +146,15 @@ impl Project {
 
     fn refuse_environment(&self) -> Result<()> {
         self.environment().map_or(Ok(()), |_| {
-            Err(Error::usage(
-                "an environment's integrations cannot be added or removed by a command",
-            )
-            .with_remedy(format!("Leave out --env, or edit {}.", Self::FILE)))
+            Err(Error::usage("an environment's integrations cannot be added or removed by a command")
+                .with_remedy(format!("Leave out --env, or edit {}.", Self::FILE)))
         })
     }
 
     /// The address with a variable for each password, which is added to `secrets`.
-    fn without_passwords(
-        &self,
-        address: &Address,
-        owner: &str,
-        secrets: &mut Vec<(String, String)>,
-    ) -> String {
+    fn without_passwords(&self, address: &Address, owner: &str, secrets: &mut Vec<(String, String)>) -> String {
         let stem = owner.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
-        let stem = format!(
-            "{}{stem}_PASSWORD",
-            if stem.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" }
-        );
+        let stem = format!("{}{stem}_PASSWORD", if stem.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" });
         replace_passwords(&address.template, |password| {
             let variable = first_free(&stem, |variable| {
                 let is_ours = secrets.iter().any(|(taken, _)| taken == variable);
@@ -212,18 +179,14 @@ impl Project {
 /// `stem`, or else the first of `stem_2`, `stem_3`, ... that is not taken.
 fn first_free(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let numbered = (2_u32..).map(|number| format!("{stem}_{number}"));
-    std::iter::once(stem.to_owned())
-        .chain(numbered)
-        .find(|name| !is_taken(name))
-        .unwrap_or_default()
+    std::iter::once(stem.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// Readies the file for one more destination, and returns a name for it. Integrations that relied on
 /// there being only one now name theirs.
 fn pin_destinations(file: &mut TextFile, before: &ProjectFile) -> Result<String> {
     let mut document: DocumentMut = file.text.parse().context(Project::FILE)?;
-    let declares_none =
-        document.get("destinations").and_then(Item::as_table_like).is_none_or(|all| all.is_empty());
+    let declares_none = document.get("destinations").and_then(Item::as_table_like).is_none_or(|all| all.is_empty());
     if declares_none && before.integrations.is_empty() {
         return Ok(Warehouse::DEFAULT_NAME.to_owned());
     }
@@ -233,10 +196,7 @@ fn pin_destinations(file: &mut TextFile, before: &ProjectFile) -> Result<String>
     }
     file.text = document.to_string();
     if declares_none {
-        file.append(&format!(
-            "\n{}",
-            destination_text(Warehouse::DEFAULT_NAME, Warehouse::DEFAULT_URL)
-        ));
+        file.append(&format!("\n{}", destination_text(Warehouse::DEFAULT_NAME, Warehouse::DEFAULT_URL)));
     }
     Ok(first_free(Warehouse::DEFAULT_NAME, |name| before.destination(Some(name)).is_ok()))
 }
@@ -282,20 +242,13 @@ fn keep_detached_comments(document: &mut DocumentMut, removed: &Table) {
         }
     }
 
-    let Some((comments, _)) =
-        text_above(removed).rsplit_once("\n\n").filter(|(text, _)| text.contains('#'))
-    else {
+    let Some((comments, _)) = text_above(removed).rsplit_once("\n\n").filter(|(text, _)| text.contains('#')) else {
         return;
     };
     let mut positions = Vec::new();
     Headers(|_: &mut Table, position| positions.push(position)).visit_document_mut(document);
-    let Some(next) =
-        positions.into_iter().filter(|position| Some(*position) > removed.position()).min()
-    else {
-        return document.set_trailing(format!(
-            "{comments}\n{}",
-            document.trailing().as_str().unwrap_or_default()
-        ));
+    let Some(next) = positions.into_iter().filter(|position| Some(*position) > removed.position()).min() else {
+        return document.set_trailing(format!("{comments}\n{}", document.trailing().as_str().unwrap_or_default()));
     };
     let prepend = |table: &mut Table, position| {
         if position == next {

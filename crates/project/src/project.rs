@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use waybill_core::{Context, Endpoint, Error, Result, settings::Integration};
 
 use crate::{
-    Address, Definition, Problems, ProjectFile, Warehouse, WorkDir, disk::TextFile,
-    file::check_environment_name, variables::Variables,
+    Address, Definition, Problems, ProjectFile, Warehouse, WorkDir, disk::TextFile, file::check_environment_name,
+    variables::Variables,
 };
 
 /// A folder with, perhaps, a project file; seen through one of its environments.
@@ -21,18 +21,11 @@ impl Project {
     /// Opens a folder, and writes nothing. The project file is read now only if it must have `environment`.
     pub fn open(dir: &Path, environment: Option<&str>) -> Result<Self, Problems> {
         if !dir.is_dir() {
-            let missing =
-                Error::usage(format!("the project folder {} does not exist", dir.display()));
-            return Err(missing
-                .with_remedy(format!("Name the folder that holds {}.", Self::FILE))
-                .into());
+            let missing = Error::usage(format!("the project folder {} does not exist", dir.display()));
+            return Err(missing.with_remedy(format!("Name the folder that holds {}.", Self::FILE)).into());
         }
         let dir = dir.canonicalize().context(format!("cannot open {}", dir.display()))?;
-        let project = Self {
-            variables: Variables::load(&dir),
-            environment: environment.map(str::to_owned),
-            dir,
-        };
+        let project = Self { variables: Variables::load(&dir), environment: environment.map(str::to_owned), dir };
         if let Some(name) = environment {
             check_environment_name(name)?;
             project.file()?;
@@ -74,22 +67,14 @@ impl Project {
     /// How to reach an integration's source. Its variables must be set.
     pub fn source(&self, definition: &Definition) -> Result<Endpoint> {
         let Some(address) = &definition.source else {
-            return Err(
-                Error::usage("no source is named").with_remedy("Give its address with --from.")
-            );
+            return Err(Error::usage("no source is named").with_remedy("Give its address with --from."));
         };
-        Ok(Endpoint {
-            max_connections: definition.settings.max_connections,
-            ..address.resolve(&self.variables)?
-        })
+        Ok(Endpoint { max_connections: definition.settings.max_connections, ..address.resolve(&self.variables)? })
     }
 
     /// How to reach a destination. Its variables must be set.
     pub fn destination(&self, warehouse: &Warehouse) -> Result<Endpoint> {
-        Ok(Endpoint {
-            schema: self.schema(warehouse.schema.as_ref())?,
-            ..warehouse.url.resolve(&self.variables)?
-        })
+        Ok(Endpoint { schema: self.schema(warehouse.schema.as_ref())?, ..warehouse.url.resolve(&self.variables)? })
     }
 
     /// What the engine is to copy, and under which names.
@@ -98,8 +83,7 @@ impl Project {
         Ok(Integration {
             name: definition.name.clone(),
             naming: settings.naming,
-            schema: self
-                .schema(settings.schema.as_ref().or(definition.destination.schema.as_ref()))?,
+            schema: self.schema(settings.schema.as_ref().or(definition.destination.schema.as_ref()))?,
             selection: settings.selection.clone(),
         })
     }

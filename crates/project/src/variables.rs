@@ -76,8 +76,9 @@ impl Variables {
             let unset = format!("the variable {name} is not set");
             match &self.flaw {
                 Some(flaw) => flaw.clone().about(unset),
-                None => Error::usage(unset)
-                    .with_remedy(format!("Export it, or add the line `{name}=...` to {DOTENV}.")),
+                None => {
+                    Error::usage(unset).with_remedy(format!("Export it, or add the line `{name}=...` to {DOTENV}."))
+                }
             }
         })
     }
@@ -103,9 +104,7 @@ impl Variables {
             if !rest.starts_with('#') && self.flaw.is_none() {
                 let line = text[..text.len() - rest.len()].matches('\n').count() + 1;
                 let flaw = Error::usage(format!("line {line} of {DOTENV} is not understood"));
-                self.flaw = Some(
-                    flaw.with_remedy("Write it as NAME=value or NAME='value', with plain quotes."),
-                );
+                self.flaw = Some(flaw.with_remedy("Write it as NAME=value or NAME='value', with plain quotes."));
             }
             rest = next_line.trim_start();
         }
@@ -114,27 +113,17 @@ impl Variables {
     /// The name and value that `text` starts with, and what follows their line.
     fn assignment<'a>(&self, text: &'a str) -> Option<(&'a str, String, &'a str)> {
         let is_blank = |c: char| c.is_whitespace() && c != '\n';
-        let text = text
-            .strip_prefix("export")
-            .filter(|rest| rest.starts_with(is_blank))
-            .unwrap_or(text)
-            .trim_start();
-        let (name, rest) =
-            text.split_at(text.find(|c| !is_name_character(c) && c != '.' && c != '-')?);
+        let text = text.strip_prefix("export").filter(|rest| rest.starts_with(is_blank)).unwrap_or(text).trim_start();
+        let (name, rest) = text.split_at(text.find(|c| !is_name_character(c) && c != '.' && c != '-')?);
         let padded = rest.trim_start_matches(is_blank).strip_prefix('=')?;
         let raw = padded.trim_start_matches(is_blank);
         let (value, rest) = match raw.chars().next() {
-            Some('\'') => {
-                raw[1..].split_once('\'').map(|(value, rest)| (value.to_owned(), rest))?
-            }
+            Some('\'') => raw[1..].split_once('\'').map(|(value, rest)| (value.to_owned(), rest))?,
             Some('"') => self.unquote(&raw[1..], true)?,
             Some('“' | '‘' | '„') => return None,
             _ => {
                 let line = padded.lines().next().unwrap_or_default();
-                let comment = line
-                    .match_indices('#')
-                    .map(|(at, _)| at)
-                    .find(|at| line[..*at].ends_with(is_blank));
+                let comment = line.match_indices('#').map(|(at, _)| at).find(|at| line[..*at].ends_with(is_blank));
                 let (value, rest) = padded.split_at(comment.unwrap_or(line.len()));
                 (self.unquote(value.trim(), false)?.0, rest)
             }
@@ -149,9 +138,7 @@ impl Variables {
         let mut value = String::new();
         loop {
             let variable = text.strip_prefix("${").and_then(braced_name);
-            if let Some((known, rest)) =
-                variable.and_then(|(name, rest)| Some((self.find(name)?, rest)))
-            {
+            if let Some((known, rest)) = variable.and_then(|(name, rest)| Some((self.find(name)?, rest))) {
                 value.push_str(&known);
                 text = rest;
                 continue;
@@ -176,7 +163,6 @@ pub(crate) fn dotenv_line(name: &str, value: &str) -> String {
     if !value.contains(['\'', '\n']) {
         return format!("{name}='{value}'\n");
     }
-    let escaped =
-        value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('\n', r"\n");
+    let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('\n', r"\n");
     format!("{name}=\"{escaped}\"\n")
 }

@@ -62,8 +62,7 @@ impl WorkDir {
             .iter()
             .filter(|entry| entry.path().is_dir())
             .filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> =
-            names.map(|name| if name == UNNAMED { String::new() } else { name }).collect();
+        let mut names: Vec<_> = names.map(|name| if name == UNNAMED { String::new() } else { name }).collect();
         names.sort();
         Ok(names)
     }
@@ -72,15 +71,12 @@ impl WorkDir {
     pub fn claim(&self, integration: &str) -> Result<Claim> {
         self.create()?;
         let subject = || format!("cannot lock a file in {}", self.own.display());
-        let [lock, beacon] =
-            ["lock", "running"].map(|kind| File::create(self.lock_path(integration, kind)));
+        let [lock, beacon] = ["lock", "running"].map(|kind| File::create(self.lock_path(integration, kind)));
         let (lock, beacon) = (lock.context(subject())?, beacon.context(subject())?);
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                return Err(Error::unfinished(
-                    "another run of this integration is in progress in this project",
-                )
-                .with_remedy("Run the command again when that one has ended."));
+                return Err(Error::unfinished("another run of this integration is in progress in this project")
+                    .with_remedy("Run the command again when that one has ended."));
             }
             taken => taken.map_err(io::Error::from).context(subject())?,
         }
@@ -101,18 +97,13 @@ impl WorkDir {
 
     /// Returns whether the folder states its format, which is then one that this version knows.
     pub(crate) fn check_format(&self) -> Result<bool> {
-        let stated = TextFile::read(&self.top.join("format"))?
-            .and_then(|file| file.text.trim().parse().ok());
+        let stated = TextFile::read(&self.top.join("format"))?.and_then(|file| file.text.trim().parse().ok());
         stated.map_or(Ok(false), |format| check_version(&self.top, format, FORMAT).map(|()| true))
     }
 
     fn create(&self) -> Result<()> {
         let subject = format!("cannot write to {}", self.top.display());
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(self.own.join("locks"))
-            .context(&subject)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.own.join("locks")).context(&subject)?;
         let _turn = take_turn(&self.top)?;
         if !self.check_format()? {
             // Somebody may have made the folder first. If that was another user, its mode is their choice.
@@ -137,9 +128,6 @@ pub(crate) fn check_version(path: &Path, found: u32, known: u32) -> Result<()> {
     if found <= known {
         return Ok(());
     }
-    Err(Error::usage(format!(
-        "{} has format {found}, and this Waybill knows only format {known}",
-        path.display()
-    ))
-    .with_remedy("Upgrade Waybill, or delete it: the warehouse keeps all that a sync needs."))
+    Err(Error::usage(format!("{} has format {found}, and this Waybill knows only format {known}", path.display()))
+        .with_remedy("Upgrade Waybill, or delete it: the warehouse keeps all that a sync needs."))
 }

@@ -51,10 +51,8 @@ pub(crate) async fn apply(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
 }
 
 async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
-    let moves: Vec<_> = loads
-        .iter()
-        .filter_map(|load| Some((load.before.as_ref(), &load.steps.last()?.after)))
-        .collect();
+    let moves: Vec<_> =
+        loads.iter().filter_map(|load| Some((load.before.as_ref(), &load.steps.last()?.after))).collect();
     ledger.session.execute("BEGIN").await?;
     // First, so that of two writers the second loses before it has done any work.
     ledger.move_lanes(&moves).await?;
@@ -64,16 +62,11 @@ async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
     let mut live = ledger.session.describe(&targets).await?.into_iter();
     for load in loads {
         for step in &load.steps {
-            let live =
-                matches!(step.action, Action::Publish).then(|| live.next()).flatten().flatten();
+            let live = matches!(step.action, Action::Publish).then(|| live.next()).flatten().flatten();
             take(ledger, load, step, live).await?;
         }
     }
-    ledger
-        .add_origins(
-            &loads.iter().flat_map(|load| &load.steps).flat_map(origins).collect::<Vec<_>>(),
-        )
-        .await?;
+    ledger.add_origins(&loads.iter().flat_map(|load| &load.steps).flat_map(origins).collect::<Vec<_>>()).await?;
     let reloaded = published().filter_map(|(before, after)| before.and(Some(*after)));
     ledger.retire_origins(&reloaded.collect::<Vec<_>>()).await?;
     fault::point("load.before_commit")?;
@@ -90,8 +83,7 @@ async fn repeatably(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
             }
             let publishes = matches!(step.action, Action::Publish);
             let targets = Vec::from_iter(publishes.then(|| step.after.table.clone()));
-            take(ledger, load, step, ledger.session.describe(&targets).await?.pop().flatten())
-                .await?;
+            take(ledger, load, step, ledger.session.describe(&targets).await?.pop().flatten()).await?;
             ledger.add_origins(&origins(step).collect::<Vec<_>>()).await?;
             ledger.retire_origins(&Vec::from_iter(publishes.then_some(&step.after))).await?;
             fault::point("load.before_commit")?;
@@ -111,9 +103,7 @@ fn origins(step: &Step) -> impl Iterator<Item = StagedOrigin<'_>> {
         Action::Stage(cargo) => Some(cargo),
         Action::Begin | Action::Publish => None,
     };
-    cargo.into_iter().flat_map(|cargo| {
-        cargo.origins.iter().map(|origin| (&step.after, cargo.source.as_str(), origin))
-    })
+    cargo.into_iter().flat_map(|cargo| cargo.origins.iter().map(|origin| (&step.after, cargo.source.as_str(), origin)))
 }
 
 /// Does what a step does to the lane's own tables. `live` is the table that a publication replaces.
@@ -126,9 +116,7 @@ async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, live: Option<LiveTab
             fault::point("load.staged")
         }
         Action::Publish => {
-            Publication { ledger, load, staging: &staging, state: &step.after }
-                .publish(live)
-                .await?;
+            Publication { ledger, load, staging: &staging, state: &step.after }.publish(live).await?;
             fault::point("load.published")
         }
     }
@@ -136,22 +124,14 @@ async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, live: Option<LiveTab
 
 async fn begin(ledger: Ledger<'_>, before: Option<&LaneState>, after: &LaneState) -> Result<()> {
     // With no transactions, even a published copy may have left its staging tables.
-    if let Some(before) =
-        before.filter(|before| !before.position.published || !ledger.dialect().has_transactions())
-    {
+    if let Some(before) = before.filter(|before| !before.position.published || !ledger.dialect().has_transactions()) {
         Staging::of(before, ledger).discard(ledger).await?;
     }
     let schema = after.table.schema.iter().map(|schema| create_schema(ledger.dialect(), schema));
     ledger.session.execute_all(schema.collect()).await
 }
 
-async fn stage(
-    ledger: Ledger<'_>,
-    staging: &Staging,
-    layout: &Layout,
-    after: &LaneState,
-    cargo: &Cargo,
-) -> Result<()> {
+async fn stage(ledger: Ledger<'_>, staging: &Staging, layout: &Layout, after: &LaneState, cargo: &Cargo) -> Result<()> {
     let (session, dialect) = (ledger.session, ledger.dialect());
     let may_be_repeat = !dialect.has_transactions();
     let origin_column = ledger.capabilities.folding.apply(ORIGIN_COLUMN);
@@ -167,15 +147,11 @@ async fn stage(
     }
     let reject_columns = ledger.columns(&REJECT_COLUMNS);
     if !cargo.rejects.is_empty() {
-        let (table, columns) =
-            (dialect.table(&staging.rejects), list(definitions(dialect, &reject_columns)));
+        let (table, columns) = (dialect.table(&staging.rejects), list(definitions(dialect, &reject_columns)));
         session.execute(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})")).await?;
     }
     let ids = list(cargo.origins.iter().map(|origin| origin.id.to_string()));
-    let loads = [
-        (&staging.rows, &layout.columns, &cargo.files),
-        (&staging.rejects, &reject_columns, &cargo.rejects),
-    ];
+    let loads = [(&staging.rows, &layout.columns, &cargo.files), (&staging.rejects, &reject_columns, &cargo.rejects)];
     for (table, columns, files) in loads.into_iter().filter(|(.., files)| !files.is_empty()) {
         if may_be_repeat {
             let (table, origin) = (dialect.table(table), dialect.name(&origin_column));

@@ -50,10 +50,7 @@ impl<D: Driver> Destination for SqlDestination<D> {
         self.ledger(&*session).lanes().await
     }
 
-    async fn foreign_tables(
-        &self,
-        tables: &[(String, TableName)],
-    ) -> Result<HashMap<String, Error>> {
+    async fn foreign_tables(&self, tables: &[(String, TableName)]) -> Result<HashMap<String, Error>> {
         let names: Vec<_> = tables.iter().map(|(_, table)| table.clone()).collect();
         let live = self.driver.session(Access::Read).await?.describe(&names).await?;
         let foreign = tables.iter().zip(live).filter_map(|((lane, table), live)| {

@@ -42,43 +42,25 @@ pub trait Dialect: Send + Sync {
     }
 
     /// Makes a table with a comment on its last column. `columns` are whole definitions.
-    fn create_marked(
-        &self,
-        table: &TableName,
-        columns: &[String],
-        last_column: &str,
-        comment: &str,
-    ) -> Vec<String> {
+    fn create_marked(&self, table: &TableName, columns: &[String], last_column: &str, comment: &str) -> Vec<String> {
         let create = format!("CREATE TABLE {} ({})", self.table(table), columns.join(", "));
         vec![create, self.comment_on_column(table, last_column, comment)]
     }
 
     /// Sets a column's comment.
     fn comment_on_column(&self, table: &TableName, column: &str, comment: &str) -> String {
-        format!(
-            "COMMENT ON COLUMN {}.{} IS {}",
-            self.table(table),
-            self.name(column),
-            self.text(comment)
-        )
+        format!("COMMENT ON COLUMN {}.{} IS {}", self.table(table), self.name(column), self.text(comment))
     }
 
     /// Changes the type of a column whose values are about to be replaced, so they need not survive.
     fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
-        vec![format!(
-            "ALTER TABLE {} ALTER COLUMN {} SET DATA TYPE {sql_type}",
-            self.table(table),
-            self.name(column)
-        )]
+        vec![format!("ALTER TABLE {} ALTER COLUMN {} SET DATA TYPE {sql_type}", self.table(table), self.name(column))]
     }
 
     /// Makes `from`'s rows the only rows of `table`. With no transactions, this must be atomic by itself.
     fn overwrite(&self, table: &TableName, from: &TableName, columns: &str) -> Vec<String> {
         let (table, from) = (self.table(table), self.table(from));
-        vec![
-            format!("DELETE FROM {table}"),
-            format!("INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}"),
-        ]
+        vec![format!("DELETE FROM {table}"), format!("INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}")]
     }
 }
 
@@ -89,8 +71,5 @@ pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
 
 /// Definitions of columns, as `CREATE TABLE` takes them.
 pub(crate) fn definitions(dialect: &dyn Dialect, columns: &[(String, LogicalType)]) -> Vec<String> {
-    columns
-        .iter()
-        .map(|(name, ty)| format!("{} {}", dialect.name(name), dialect.type_name(*ty)))
-        .collect()
+    columns.iter().map(|(name, ty)| format!("{} {}", dialect.name(name), dialect.type_name(*ty))).collect()
 }

@@ -54,12 +54,7 @@ pub trait Session: Send + Sync {
     async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>>;
 
     /// Appends Parquet files to a table. Both have exactly `columns`, in that order.
-    async fn load(
-        &self,
-        table: &TableName,
-        columns: &[(String, LogicalType)],
-        files: &[PathBuf],
-    ) -> Result<()>;
+    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()>;
 
     /// Runs statements in order.
     async fn execute_all(&self, statements: Vec<String>) -> Result<()> {

@@ -94,10 +94,7 @@ impl Ledger<'_> {
     }
 
     pub async fn lanes(&self) -> Result<Vec<LaneState>> {
-        let rows = self
-            .session
-            .rows(&format!("SELECT lane, format_version, state FROM {}", self.table(STATE)))
-            .await?;
+        let rows = self.session.rows(&format!("SELECT lane, format_version, state FROM {}", self.table(STATE))).await?;
         let decode = |row| {
             let [lane, format, state] = fields(row);
             if format.parse().is_ok_and(|format: u32| format > LaneState::FORMAT) {
@@ -107,10 +104,8 @@ impl Ledger<'_> {
                 .with_remedy("Upgrade Waybill."));
             }
             serde_json::from_str(&state).map_err(|cause| {
-                Error::failed(format!(
-                    "the row of lane {lane} in the warehouse's {STATE} is damaged: {cause}"
-                ))
-                .with_remedy("Delete that row and sync again. Its table will be copied anew.")
+                Error::failed(format!("the row of lane {lane} in the warehouse's {STATE} is damaged: {cause}"))
+                    .with_remedy("Delete that row and sync again. Its table will be copied anew.")
             })
         };
         rows.into_iter().map(decode).collect()
@@ -126,17 +121,9 @@ impl Ledger<'_> {
                 new_rows.push(format!("({})", list(values)));
                 continue;
             };
-            let changes = STATE_COLUMNS
-                .iter()
-                .zip(values)
-                .skip(1)
-                .map(|((name, _), value)| format!("{name} = {value}"));
-            let update = format!(
-                "UPDATE {} SET {} WHERE {}",
-                self.table(STATE),
-                list(changes),
-                self.is_at(before)
-            );
+            let changes =
+                STATE_COLUMNS.iter().zip(values).skip(1).map(|((name, _), value)| format!("{name} = {value}"));
+            let update = format!("UPDATE {} SET {} WHERE {}", self.table(STATE), list(changes), self.is_at(before));
             if self.session.execute(&update).await? != 1 {
                 return Err(moved());
             }
@@ -145,28 +132,20 @@ impl Ledger<'_> {
             if self.count(&self.table(STATE), &self.is_in("lane", &new_lanes)).await? > 0 {
                 return Err(moved());
             }
-            self.session
-                .execute(&format!("INSERT INTO {} VALUES {}", self.table(STATE), list(new_rows)))
-                .await?;
+            self.session.execute(&format!("INSERT INTO {} VALUES {}", self.table(STATE), list(new_rows))).await?;
         }
         Ok(())
     }
 
     /// Fails if the lane is no longer at `state`.
     pub async fn expect_lane(&self, state: &LaneState) -> Result<()> {
-        if self.count(&self.table(STATE), &self.is_at(state)).await? == 1 {
-            Ok(())
-        } else {
-            Err(moved())
-        }
+        if self.count(&self.table(STATE), &self.is_at(state)).await? == 1 { Ok(()) } else { Err(moved()) }
     }
 
     fn is_at(&self, state: &LaneState) -> String {
         let Position { epoch, sequence, published } = state.position;
         let lane = self.dialect().text(&state.lane);
-        format!(
-            "lane = {lane} AND epoch = {epoch} AND last_package = {sequence} AND published = {published}"
-        )
+        format!("lane = {lane} AND epoch = {epoch} AND last_package = {sequence} AND published = {published}")
     }
 
     fn state_values(&self, state: &LaneState) -> Result<[String; STATE_COLUMNS.len()]> {
@@ -195,9 +174,7 @@ impl Ledger<'_> {
             let ids = list(origins.iter().map(|(.., origin)| origin.id.to_string()));
             self.session.execute(&format!("DELETE FROM {table} WHERE id IN ({ids})")).await?;
         }
-        let text = |text: &str| {
-            dialect.text(&text[..text.floor_char_boundary(self.capabilities.max_value_bytes)])
-        };
+        let text = |text: &str| dialect.text(&text[..text.floor_char_boundary(self.capabilities.max_value_bytes)]);
         let row = |(state, source, origin): &StagedOrigin| {
             let values: [String; ORIGIN_COLUMNS.len()] = [
                 origin.id.to_string(),
@@ -213,10 +190,7 @@ impl Ledger<'_> {
             ];
             format!("({})", list(values))
         };
-        self.session
-            .execute(&format!("INSERT INTO {table} VALUES {}", list(origins.iter().map(row))))
-            .await
-            .map(drop)
+        self.session.execute(&format!("INSERT INTO {table} VALUES {}", list(origins.iter().map(row)))).await.map(drop)
     }
 
     /// Deletes the origins of these lanes' earlier copies, which no row has any more.
@@ -228,10 +202,7 @@ impl Ledger<'_> {
         // No two lanes of a run have the same epoch.
         let epochs = list(published.iter().map(|state| state.position.epoch.to_string()));
         let (table, lanes) = (self.table(ORIGINS), self.is_in("lane", &lanes));
-        self.session
-            .execute(&format!("DELETE FROM {table} WHERE {lanes} AND epoch NOT IN ({epochs})"))
-            .await
-            .map(drop)
+        self.session.execute(&format!("DELETE FROM {table} WHERE {lanes} AND epoch NOT IN ({epochs})")).await.map(drop)
     }
 
     /// Makes those in `staged` a lane's only rejects. One that was accepted stays so.
@@ -243,23 +214,13 @@ impl Ledger<'_> {
         };
         let accepted = format!("SELECT id FROM {table} WHERE lane = {lane} AND accepted");
         let carry_over = format!("UPDATE {staged} SET accepted = true WHERE id IN ({accepted})");
-        self.session
-            .execute_all(vec![
-                carry_over,
-                delete,
-                format!("INSERT INTO {table} SELECT * FROM {staged}"),
-            ])
-            .await
+        self.session.execute_all(vec![carry_over, delete, format!("INSERT INTO {table} SELECT * FROM {staged}")]).await
     }
 
     pub async fn open_rejects(&self) -> Result<HashMap<String, u64>> {
-        let query = format!(
-            "SELECT lane, count(*) FROM {} WHERE NOT accepted GROUP BY lane",
-            self.table(REJECTS)
-        );
+        let query = format!("SELECT lane, count(*) FROM {} WHERE NOT accepted GROUP BY lane", self.table(REJECTS));
         let rows = self.session.rows(&query).await?.into_iter().map(fields);
-        rows.map(|[lane, count]| Ok((lane, count.parse().context("cannot count rejects")?)))
-            .collect()
+        rows.map(|[lane, count]| Ok((lane, count.parse().context("cannot count rejects")?))).collect()
     }
 
     pub async fn rejects(&self, filter: &RejectFilter, limit: usize) -> Result<Vec<Reject>> {
@@ -279,9 +240,7 @@ impl Ledger<'_> {
 
     pub async fn accept(&self, filter: &RejectFilter) -> Result<u64> {
         let open = self.matches(&RejectFilter { with_accepted: false, ..filter.clone() });
-        self.session
-            .execute(&format!("UPDATE {} SET accepted = true WHERE {open}", self.table(REJECTS)))
-            .await
+        self.session.execute(&format!("UPDATE {} SET accepted = true WHERE {open}", self.table(REJECTS))).await
     }
 
     fn matches(&self, filter: &RejectFilter) -> String {
@@ -294,17 +253,13 @@ impl Ledger<'_> {
     fn is_in(&self, column: &str, values: &[String]) -> String {
         match values {
             [] => "1 = 0".to_owned(),
-            _ => format!(
-                "{column} IN ({})",
-                list(values.iter().map(|value| self.dialect().text(value)))
-            ),
+            _ => format!("{column} IN ({})", list(values.iter().map(|value| self.dialect().text(value)))),
         }
     }
 
     /// How many rows of a quoted table meet a condition.
     pub async fn count(&self, table: &str, condition: &str) -> Result<u64> {
-        let rows =
-            self.session.rows(&format!("SELECT count(*) FROM {table} WHERE {condition}")).await?;
+        let rows = self.session.rows(&format!("SELECT count(*) FROM {table} WHERE {condition}")).await?;
         let [count] = fields(rows.into_iter().next().unwrap_or_default());
         count.parse().context(format_args!("cannot count the rows of {table}"))
     }

@@ -21,7 +21,6 @@ pub(crate) fn expect_own(live: &LiveTable, table: &TableName, lane: &str) -> Res
         Some(_) => "another of Waybill's integrations or tables filled",
         None => "Waybill did not create",
     };
-    Err(Error::failed(format!("the warehouse has a table {table} that {maker}")).with_remedy(
-        "It was not touched. Rename or drop it, or give the integration another name or schema.",
-    ))
+    Err(Error::failed(format!("the warehouse has a table {table} that {maker}"))
+        .with_remedy("It was not touched. Rename or drop it, or give the integration another name or schema."))
 }

@@ -37,8 +37,7 @@ impl Publication<'_> {
         }
 
         // A lane whose state was deleted may have left rejects, too.
-        let had_rejects =
-            self.load.before.as_ref().map_or(has_live, |before| before.published.rejects > 0);
+        let had_rejects = self.load.before.as_ref().map_or(has_live, |before| before.published.rejects > 0);
         let staged_rejects = (state.published.rejects > 0).then_some(&self.staging.rejects);
         if staged_rejects.is_some() || had_rejects {
             ledger.replace_rejects(&state.lane, staged_rejects).await?;
@@ -56,22 +55,18 @@ impl Publication<'_> {
         if began_here && dialect.has_transactions() {
             return Ok(Staged::Whole(None));
         }
-        let (holder, found) =
-            match ledger.session.describe(std::slice::from_ref(&self.staging.rows)).await?.pop() {
-                Some(Some(staged)) => (&self.staging.rows, Staged::Whole(Some(staged))),
-                _ if has_live && self.may_be_renamed() => {
-                    (&self.state.table, Staged::AlreadyRenamed)
-                }
-                _ => return Err(self.lost_rows()),
-            };
+        let (holder, found) = match ledger.session.describe(std::slice::from_ref(&self.staging.rows)).await?.pop() {
+            Some(Some(staged)) => (&self.staging.rows, Staged::Whole(Some(staged))),
+            _ if has_live && self.may_be_renamed() => (&self.state.table, Staged::AlreadyRenamed),
+            _ => return Err(self.lost_rows()),
+        };
         let rows = ledger.count(&dialect.table(holder), "1 = 1").await?;
         if rows == self.state.published.rows { Ok(found) } else { Err(self.lost_rows()) }
     }
 
     /// With no transactions, a first publication may have been cut short after its rename.
     fn may_be_renamed(&self) -> bool {
-        !self.ledger.dialect().has_transactions()
-            && self.load.before.iter().all(|before| before.synced_at.is_none())
+        !self.ledger.dialect().has_transactions() && self.load.before.iter().all(|before| before.synced_at.is_none())
     }
 
     fn lost_rows(&self) -> Error {
@@ -81,69 +76,50 @@ impl Publication<'_> {
 
     fn rename(&self) -> String {
         let dialect = self.ledger.dialect();
-        format!(
-            "ALTER TABLE {} RENAME TO {}",
-            dialect.table(&self.staging.rows),
-            dialect.name(&self.state.table.name)
-        )
+        format!("ALTER TABLE {} RENAME TO {}", dialect.table(&self.staging.rows), dialect.name(&self.state.table.name))
     }
 
     async fn replace(&self, live: &LiveTable, staged: Option<&LiveTable>) -> Result<()> {
         let (ledger, dialect, layout) = (self.ledger, self.ledger.dialect(), &self.load.layout);
         let is_among = |column: &LiveColumn, name: &String| column.name.eq_ignore_ascii_case(name);
-        let is_withheld =
-            |column: &LiveColumn| layout.withheld.iter().any(|name| is_among(column, name));
-        let is_copied =
-            |column: &LiveColumn| layout.columns.iter().any(|(name, _)| is_among(column, name));
-        let kept: Vec<_> = live
-            .columns
-            .iter()
-            .filter(|column| !is_copied(column) && !is_withheld(column))
-            .collect();
+        let is_withheld = |column: &LiveColumn| layout.withheld.iter().any(|name| is_among(column, name));
+        let is_copied = |column: &LiveColumn| layout.columns.iter().any(|(name, _)| is_among(column, name));
+        let kept: Vec<_> = live.columns.iter().filter(|column| !is_copied(column) && !is_withheld(column)).collect();
         let mut statements = self.carry_over(live, staged, &kept)?;
 
         let table = &self.state.table;
-        if let Some(restore) =
-            live.restore_after_swap.as_ref().filter(|_| dialect.has_transactions())
-        {
+        if let Some(restore) = live.restore_after_swap.as_ref().filter(|_| dialect.has_transactions()) {
             // Taking the table's name spares writing every row a second time.
             statements.extend([drop_table(ledger, table), self.rename()]);
             let commented = live.columns.iter().filter(|column| !is_withheld(column));
-            let commented =
-                commented.filter(|column| !column.name.eq_ignore_ascii_case(ORIGIN_COLUMN));
-            statements.extend(commented.filter_map(|column| {
-                Some(dialect.comment_on_column(table, &column.name, column.comment.as_deref()?))
-            }));
+            let commented = commented.filter(|column| !column.name.eq_ignore_ascii_case(ORIGIN_COLUMN));
+            statements.extend(
+                commented.filter_map(|column| {
+                    Some(dialect.comment_on_column(table, &column.name, column.comment.as_deref()?))
+                }),
+            );
             statements.extend(restore.iter().cloned());
         } else {
             let alter = |change: String| format!("ALTER TABLE {} {change}", dialect.table(table));
             let withheld = live.columns.iter().filter(|column| is_withheld(column));
-            statements.extend(
-                withheld.map(|column| alter(format!("DROP COLUMN {}", dialect.name(&column.name)))),
-            );
+            statements.extend(withheld.map(|column| alter(format!("DROP COLUMN {}", dialect.name(&column.name)))));
             for (name, ty) in &layout.columns {
                 let sql_type = dialect.type_name(*ty);
                 match live.column(name) {
-                    None => statements
-                        .push(alter(format!("ADD COLUMN {} {sql_type}", dialect.name(name)))),
+                    None => statements.push(alter(format!("ADD COLUMN {} {sql_type}", dialect.name(name)))),
                     Some(old) if old.sql_type != sql_type => {
                         statements.extend(dialect.change_type(table, name, &sql_type))
                     }
                     Some(_) => {}
                 }
             }
-            let columns = layout
-                .columns
-                .iter()
-                .map(|(name, _)| name)
-                .chain(kept.iter().map(|column| &column.name));
+            let columns = layout.columns.iter().map(|(name, _)| name).chain(kept.iter().map(|column| &column.name));
             statements.extend(dialect.overwrite(
                 table,
                 &self.staging.rows,
                 &list(columns.map(|name| dialect.name(name))),
             ));
-            statements
-                .extend(dialect.has_transactions().then(|| drop_table(ledger, &self.staging.rows)));
+            statements.extend(dialect.has_transactions().then(|| drop_table(ledger, &self.staging.rows)));
         }
         ledger.session.execute_all(statements).await.map_err(|error| match error.remedy() {
             None if !error.is_passing() => error.about(format!("cannot replace the rows of {table}")).with_remedy(
@@ -155,54 +131,31 @@ impl Publication<'_> {
 
     /// Gives the staged rows the columns that only the live table has: those that the source has
     /// dropped, and those that a user added. Their values follow the key.
-    fn carry_over(
-        &self,
-        live: &LiveTable,
-        staged: Option<&LiveTable>,
-        kept: &[&LiveColumn],
-    ) -> Result<Vec<String>> {
+    fn carry_over(&self, live: &LiveTable, staged: Option<&LiveTable>, kept: &[&LiveColumn]) -> Result<Vec<String>> {
         let (dialect, layout) = (self.ledger.dialect(), &self.load.layout);
-        let (table, staging) =
-            (dialect.table(&self.state.table), dialect.table(&self.staging.rows));
-        let missing = kept
-            .iter()
-            .filter(|column| staged.is_none_or(|staged| staged.column(&column.name).is_none()));
+        let (table, staging) = (dialect.table(&self.state.table), dialect.table(&self.staging.rows));
+        let missing = kept.iter().filter(|column| staged.is_none_or(|staged| staged.column(&column.name).is_none()));
         let mut statements: Vec<_> = missing
             .map(|column| {
-                format!(
-                    "ALTER TABLE {staging} ADD COLUMN {} {}",
-                    dialect.name(&column.name),
-                    column.sql_type
-                )
+                format!("ALTER TABLE {staging} ADD COLUMN {} {}", dialect.name(&column.name), column.sql_type)
             })
             .collect();
 
         let same_key = |name: &String| {
-            let (old, (_, ty)) =
-                (live.column(name)?, layout.columns.iter().find(|(other, _)| other == name)?);
-            let sides =
-                [&staging, &table].map(|side| match format!("{side}.{}", dialect.name(name)) {
-                    column if old.sql_type == dialect.type_name(*ty) => column,
-                    column => format!("CAST({column} AS {})", dialect.type_name(LogicalType::Text)),
-                });
+            let (old, (_, ty)) = (live.column(name)?, layout.columns.iter().find(|(other, _)| other == name)?);
+            let sides = [&staging, &table].map(|side| match format!("{side}.{}", dialect.name(name)) {
+                column if old.sql_type == dialect.type_name(*ty) => column,
+                column => format!("CAST({column} AS {})", dialect.type_name(LogicalType::Text)),
+            });
             Some(sides.join(" IS NOT DISTINCT FROM "))
         };
-        let same_row = layout
-            .key
-            .iter()
-            .map(same_key)
-            .collect::<Option<Vec<_>>>()
-            .filter(|key| !key.is_empty());
-        let is_ours =
-            |column: &LiveColumn| self.state.columns.iter().any(|ours| ours.name == column.name);
+        let same_row = layout.key.iter().map(same_key).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty());
+        let is_ours = |column: &LiveColumn| self.state.columns.iter().any(|ours| ours.name == column.name);
         match (same_row, kept.iter().find(|column| !is_ours(column))) {
             (Some(same_row), _) if !kept.is_empty() => {
                 let names = kept.iter().map(|column| dialect.name(&column.name));
                 let values = list(names.map(|name| format!("{name} = {table}.{name}")));
-                statements.push(format!(
-                    "UPDATE {staging} SET {values} FROM {table} WHERE {}",
-                    same_row.join(" AND ")
-                ));
+                statements.push(format!("UPDATE {staging} SET {values} FROM {table} WHERE {}", same_row.join(" AND ")));
             }
             (None, Some(users)) => {
                 let (table, column) = (&self.state.table, &users.name);

@@ -16,9 +16,7 @@ impl Authority {
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params
-            .distinguished_name
-            .push(DnType::CommonName, format!("Test authority {}", fastrand::u32(..)));
+        params.distinguished_name.push(DnType::CommonName, format!("Test authority {}", fastrand::u32(..)));
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
@@ -45,9 +43,7 @@ impl Credentials {
 }
 
 fn describe(common_name: &str, hosts: &[&str]) -> CertificateParams {
-    let mut params =
-        CertificateParams::new(hosts.iter().map(|&host| host.to_owned()).collect::<Vec<_>>())
-            .unwrap();
+    let mut params = CertificateParams::new(hosts.iter().map(|&host| host.to_owned()).collect::<Vec<_>>()).unwrap();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params
 }

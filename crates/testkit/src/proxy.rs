@@ -82,11 +82,7 @@ fn relay(client: &TcpStream, server: &TcpStream, traffic: &Mutex<Traffic>) {
     });
 }
 
-fn pass_replies(
-    mut server: &TcpStream,
-    mut client: &TcpStream,
-    traffic: &Mutex<Traffic>,
-) -> io::Result<()> {
+fn pass_replies(mut server: &TcpStream, mut client: &TcpStream, traffic: &Mutex<Traffic>) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let received = server.read(&mut buffer)?;

@@ -70,20 +70,11 @@ impl Collector {
         let columns = columns.collect();
         let (mut rows, mut odd_values) = (0, Vec::new());
         for batch in &self.batches {
-            odd_values.extend(
-                batch.odd_values.iter().map(|odd| OddValue { row: rows + odd.row, ..odd.clone() }),
-            );
+            odd_values.extend(batch.odd_values.iter().map(|odd| OddValue { row: rows + odd.row, ..odd.clone() }));
             rows += batch.rows;
         }
         odd_values.sort_by_key(|odd| (odd.row, odd.column));
-        Contents {
-            shape: self.shape,
-            columns,
-            rows,
-            odd_values,
-            origins: self.origins,
-            batches: self.batches.len(),
-        }
+        Contents { shape: self.shape, columns, rows, odd_values, origins: self.origins, batches: self.batches.len() }
     }
 }
 

@@ -16,11 +16,8 @@ pub async fn run(session: &Session, target: &Target) -> Outcome {
     for definition in target.definitions(&session.project)? {
         let problems = problems(session, &definition).await;
         let notes = notes(session, &definition).await;
-        let verdict = if problems.is_empty() {
-            "ready to sync".to_owned()
-        } else {
-            text::count(problems.len(), "problem")
-        };
+        let verdict =
+            if problems.is_empty() { "ready to sync".to_owned() } else { text::count(problems.len(), "problem") };
         lines.push(format!("{}: {verdict}", text::integration(&definition.name)));
         lines.extend(notes.iter().map(|note| format!("  note: {}", text::safe(note))));
         checked.push(json!({
@@ -31,31 +28,29 @@ pub async fn run(session: &Session, target: &Target) -> Outcome {
         }));
         problems.iter().for_each(|problem| findings.add(&definition.name, None, problem));
     }
-    Ok(Answer::new(lines.join("\n"), json!({"integrations": checked}))
-        .with_errors(findings.into_errors()))
+    Ok(Answer::new(lines.join("\n"), json!({"integrations": checked})).with_errors(findings.into_errors()))
 }
 
 /// If one side cannot even be opened, the other is still looked at.
 async fn problems(session: &Session, definition: &Definition) -> Vec<Error> {
-    let (integration, source) =
-        (session.project.integration(definition), session.source(definition));
-    let mut problems: Vec<_> =
-        integration.as_ref().err().into_iter().chain(source.as_ref().err()).cloned().collect();
+    let (integration, source) = (session.project.integration(definition), session.source(definition));
+    let mut problems: Vec<_> = integration.as_ref().err().into_iter().chain(source.as_ref().err()).cloned().collect();
     let readable = integration.ok().zip(source.ok());
-    let both_sides =
-        session.with_destination(&definition.destination, async |destination| match &readable {
-            Some((integration, source)) => Ok(check(integration, &**source, destination).await),
-            None => destination.check().await.map(|()| Vec::new()),
-        });
+    let both_sides = session.with_destination(&definition.destination, async |destination| match &readable {
+        Some((integration, source)) => Ok(check(integration, &**source, destination).await),
+        None => destination.check().await.map(|()| Vec::new()),
+    });
     match (both_sides.await, &readable) {
         (Ok(found), _) => problems.extend(found),
         (Err(error), None) => problems.push(error),
         (Err(error), Some((integration, source))) => {
             problems.push(error);
             match chosen_tables(session, integration, &**source).await {
-                Ok(tables) => problems.extend(tables.into_iter().filter_map(|planned| {
-                    Some(planned.problem?.about(format!("table {}", planned.table.id)))
-                })),
+                Ok(tables) => problems.extend(
+                    tables
+                        .into_iter()
+                        .filter_map(|planned| Some(planned.problem?.about(format!("table {}", planned.table.id)))),
+                ),
                 Err(error) => problems.push(error),
             }
         }
@@ -69,22 +64,17 @@ async fn notes(session: &Session, definition: &Definition) -> Vec<String> {
     let schedule = definition.settings.schedule.as_ref().map(text::unscheduled);
     let ignoring = async {
         definition.settings.since?;
-        let (integration, source) =
-            (session.project.integration(definition).ok()?, session.source(definition).ok()?);
+        let (integration, source) = (session.project.integration(definition).ok()?, session.source(definition).ok()?);
         let tables = chosen_tables(session, &integration, &*source).await.ok()?;
         Some(tables.iter().map(|planned| planned.table.id.to_string()).collect::<Vec<_>>())
     };
-    let since = ignoring.await.map(|tables| {
-        format!("these tables ignore `since`, as none is read by date: {}", tables.join(", "))
-    });
+    let since = ignoring
+        .await
+        .map(|tables| format!("these tables ignore `since`, as none is read by date: {}", tables.join(", ")));
     schedule.into_iter().chain(since).collect()
 }
 
-async fn chosen_tables(
-    session: &Session,
-    integration: &Integration,
-    source: &dyn Source,
-) -> Result<Vec<PlannedTable>> {
+async fn chosen_tables(session: &Session, integration: &Integration, source: &dyn Source) -> Result<Vec<PlannedTable>> {
     let mut tables = session.unless_stopped(plan(integration, source, None, &[])).await?.tables;
     tables.retain(|planned| planned.settings.is_some());
     Ok(tables)

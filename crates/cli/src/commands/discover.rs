@@ -19,41 +19,26 @@ pub async fn run(session: &Session, target: &Target) -> Outcome {
     let definitions = target.definitions(&session.project)?;
     for definition in &definitions {
         let surveyed = survey(session, definition, target.narrowing(), &mut findings).await;
-        let Ok(plan) = surveyed.inspect_err(|error| findings.add(&definition.name, None, error))
-        else {
+        let Ok(plan) = surveyed.inspect_err(|error| findings.add(&definition.name, None, error)) else {
             continue;
         };
-        let owner =
-            if definitions.len() > 1 { format!("[{}] ", definition.name) } else { String::new() };
+        let owner = if definitions.len() > 1 { format!("[{}] ", definition.name) } else { String::new() };
         if plan.tables.is_empty() {
             shown.push(format!("{owner}The source has no tables."));
         }
-        for planned in plan
-            .tables
-            .iter()
-            .filter(|planned| target.tables.is_empty() || planned.settings.is_some())
-        {
-            planned.problem.iter().for_each(|problem| {
-                findings.add(&definition.name, Some(&planned.table.id), problem)
-            });
+        for planned in plan.tables.iter().filter(|planned| target.tables.is_empty() || planned.settings.is_some()) {
+            planned.problem.iter().for_each(|problem| findings.add(&definition.name, Some(&planned.table.id), problem));
             shown.push(format!("{owner}{}", describe(planned)));
             tables.push(table_json(&definition.name, planned));
         }
     }
-    Ok(Answer::new(shown.join("\n\n"), json!({"tables": tables}))
-        .with_errors(findings.into_errors()))
+    Ok(Answer::new(shown.join("\n\n"), json!({"tables": tables})).with_errors(findings.into_errors()))
 }
 
 /// A mistyped name sends its writer here, so the tables are listed in spite of one.
-async fn survey(
-    session: &Session,
-    definition: &Definition,
-    only: &[String],
-    findings: &mut Findings,
-) -> Result<Plan> {
+async fn survey(session: &Session, definition: &Definition, only: &[String], findings: &mut Findings) -> Result<Plan> {
     let source = session.source(definition)?;
-    let integration =
-        Integration { selection: definition.settings.selection.clone(), ..Integration::default() };
+    let integration = Integration { selection: definition.settings.selection.clone(), ..Integration::default() };
     match session.unless_stopped(plan(&integration, &*source, None, only)).await {
         Err(error) if error.kind() == ErrorKind::Usage => {
             findings.add(&definition.name, None, &error);
@@ -86,24 +71,15 @@ fn describe(planned: &PlannedTable) -> String {
             TableKind::View => Some("view".to_owned()),
         },
         table.estimated_rows.map(|rows| format!("about {}", text::count(rows, "row"))),
-        Some(if key(planned).is_empty() {
-            "no key".to_owned()
-        } else {
-            format!("key ({})", key(planned).join(", "))
-        }),
+        Some(if key(planned).is_empty() { "no key".to_owned() } else { format!("key ({})", key(planned).join(", ")) }),
         Some(method(planned).map_or("not copied".to_owned(), |method| format!("method {method}"))),
     ];
     let mut grid = Grid::new(["Column", "Source type", "Arrives as"]);
     for column in &table.columns {
-        let arrival = if is_withheld(planned, column) {
-            "(left out)".to_owned()
-        } else {
-            column.ty.to_string()
-        };
+        let arrival = if is_withheld(planned, column) { "(left out)".to_owned() } else { column.ty.to_string() };
         grid.row([&column.name, &column.source_type, &arrival]);
     }
-    let title =
-        format!("{}: {}", table.id, facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    let title = format!("{}: {}", table.id, facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
     format!("{}\n  {}", text::safe(&title), text::paragraph(&grid.or("no columns")))
 }
 

@@ -69,11 +69,8 @@ async fn find(session: &Session, name: Option<&str>) -> Result<Vec<Listed>, Prob
     let mut found = Vec::new();
     for integration in integrations {
         for copy in PackageStore::new(work_dir.packages(&integration)).list().await? {
-            let listed = |id: PackageId| Listed {
-                integration: integration.clone(),
-                status: copy.status(id.sequence),
-                id,
-            };
+            let listed =
+                |id: PackageId| Listed { integration: integration.clone(), status: copy.status(id.sequence), id };
             found.extend(copy.packages().map(listed));
         }
     }
@@ -81,46 +78,26 @@ async fn find(session: &Session, name: Option<&str>) -> Result<Vec<Listed>, Prob
 }
 
 async fn list(session: &Session, name: Option<&str>) -> Outcome {
-    let mut grid = Grid::unwrapped(["Package", "Integration", "Table", "Rows", "Size", "Status"])
-        .with_numbers(3..5);
+    let mut grid = Grid::unwrapped(["Package", "Integration", "Table", "Rows", "Size", "Status"]).with_numbers(3..5);
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
     for listed in find(session, name).await? {
-        let manifest = listed
-            .store(session)
-            .manifest(&listed.id)
-            .await
-            .map_err(|error| errors.push(error))
-            .ok();
+        let manifest = listed.store(session).manifest(&listed.id).await.map_err(|error| errors.push(error)).ok();
         let [table, rows, size, status] = match &manifest {
-            Some(manifest) => [
-                manifest.table.to_string(),
-                text::number(manifest.rows()),
-                size(manifest.bytes()),
-                listed.status(),
-            ],
+            Some(manifest) => {
+                [manifest.table.to_string(), text::number(manifest.rows()), size(manifest.bytes()), listed.status()]
+            }
             None => [listed.id.copy.table_hint(), "", "", "damaged"].map(str::to_owned),
         };
-        grid.row([
-            &listed.id.to_string(),
-            text::integration(&listed.integration),
-            &table,
-            &rows,
-            &size,
-            &status,
-        ]);
+        grid.row([&listed.id.to_string(), text::integration(&listed.integration), &table, &rows, &size, &status]);
         packages.push(listed.json(manifest.as_ref()));
     }
     Ok(Answer::new(grid.or("No packages."), json!({"packages": packages})).with_errors(errors))
 }
 
 async fn show(session: &Session, id: &PackageId) -> Outcome {
-    let listed =
-        find(session, None).await?.into_iter().find(|listed| listed.id == *id).ok_or_else(
-            || {
-                Error::usage(format!("there is no package {id}"))
-                    .with_remedy("`waybill package list` shows the ids.")
-            },
-        )?;
+    let listed = find(session, None).await?.into_iter().find(|listed| listed.id == *id).ok_or_else(|| {
+        Error::usage(format!("there is no package {id}")).with_remedy("`waybill package list` shows the ids.")
+    })?;
     let store = listed.store(session);
     let manifest = store.manifest(id).await?;
     let path = |file| store.path(&id.copy, file).to_string_lossy().into_owned();
@@ -143,9 +120,11 @@ async fn show(session: &Session, id: &PackageId) -> Outcome {
         ),
     ];
     let mut columns = Grid::new(["Column", "Type", "Source type"]);
-    manifest.shape.columns.iter().for_each(|column| {
-        columns.row([&column.name, &column.ty.to_string(), &column.source_type])
-    });
+    manifest
+        .shape
+        .columns
+        .iter()
+        .for_each(|column| columns.row([&column.name, &column.ty.to_string(), &column.source_type]));
     let mut sections = vec![aligned(facts), columns.to_string()];
     sections.extend(manifest.parts.iter().map(|part| {
         aligned([
@@ -156,16 +135,12 @@ async fn show(session: &Session, id: &PackageId) -> Outcome {
         ])
     }));
     let files: Vec<_> = manifest.parts.iter().flat_map(|part| part.files()).map(path).collect();
-    let data =
-        json!({"package": listed.json(Some(&manifest)), "manifest": manifest, "files": files});
-    Ok(Answer::new(sections.join("\n\n"), data)
-        .with_errors(Vec::from_iter(store.verify(&manifest).await.err())))
+    let data = json!({"package": listed.json(Some(&manifest)), "manifest": manifest, "files": files});
+    Ok(Answer::new(sections.join("\n\n"), data).with_errors(Vec::from_iter(store.verify(&manifest).await.err())))
 }
 
 fn aligned<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
-    let lines = facts
-        .into_iter()
-        .filter_map(|(label, fact)| Some(format!("{label:12} {}", text::safe(&fact?))));
+    let lines = facts.into_iter().filter_map(|(label, fact)| Some(format!("{label:12} {}", text::safe(&fact?))));
     lines.collect::<Vec<_>>().join("\n")
 }
 

@@ -60,18 +60,14 @@ pub async fn run(session: &Session, command: &Command) -> Outcome {
 async fn list(session: &Session, choice: &Choice, limit: usize) -> Outcome {
     let mut rejects = Vec::new();
     for (scope, filter) in choice.resolve(session).await? {
-        rejects.extend(
-            session
-                .with_destination(&scope.warehouse, async |at| at.rejects(&filter, limit + 1).await)
-                .await?,
-        );
+        rejects
+            .extend(session.with_destination(&scope.warehouse, async |at| at.rejects(&filter, limit + 1).await).await?);
     }
     let has_more = rejects.len() > limit;
     rejects.truncate(limit);
     let mut grid = Grid::new(["Id", "Table", "Key", "Column", "Value", "Reason"]);
     for Reject { id, table, key, column, reason, value, accepted } in &rejects {
-        let [key, value] = [key.as_deref().unwrap_or_default(), value]
-            .map(|cell| text::clip(cell, SHOWN_CHARACTERS));
+        let [key, value] = [key.as_deref().unwrap_or_default(), value].map(|cell| text::clip(cell, SHOWN_CHARACTERS));
         grid.row([
             id,
             table,
@@ -94,21 +90,16 @@ async fn list(session: &Session, choice: &Choice, limit: usize) -> Outcome {
 async fn accept(session: &Session, choice: &Choice) -> Outcome {
     let mut accepted = 0;
     for (scope, filter) in choice.resolve(session).await? {
-        accepted +=
-            session.with_destination(&scope.warehouse, async |at| at.accept(&filter).await).await?;
+        accepted += session.with_destination(&scope.warehouse, async |at| at.accept(&filter).await).await?;
     }
-    Ok(Answer::new(
-        format!("Accepted {}.", text::count(accepted, "reject")),
-        json!({"accepted": accepted}),
-    ))
+    Ok(Answer::new(format!("Accepted {}.", text::count(accepted, "reject")), json!({"accepted": accepted})))
 }
 
 impl Choice {
     /// A filter for each scope that has any chosen table. A table or id that matches nothing is an
     /// error, before anything is accepted.
     async fn resolve(&self, session: &Session) -> Result<Vec<(Scope, RejectFilter)>, Problems> {
-        let is_id =
-            |word: &&String| word.len() >= ID_DIGITS && word.chars().all(|c| c.is_ascii_hexdigit());
+        let is_id = |word: &&String| word.len() >= ID_DIGITS && word.chars().all(|c| c.is_ascii_hexdigit());
         let name = self.name.as_ref().filter(|word| !is_id(word));
         let ids: Vec<_> = self.name.iter().filter(is_id).chain(&self.ids).cloned().collect();
         let (mut resolved, mut matched) = (Vec::new(), HashSet::new());
@@ -119,11 +110,7 @@ impl Choice {
             });
             resolved.extend(filter.await?.map(|filter| (scope, filter)));
         }
-        let wanted = self
-            .tables
-            .iter()
-            .map(|table| ("table", table))
-            .chain(ids.iter().map(|id| ("reject", id)));
+        let wanted = self.tables.iter().map(|table| ("table", table)).chain(ids.iter().map(|id| ("reject", id)));
         let unknown = wanted.filter(|(_, word)| !matched.contains(*word)).map(|(kind, word)| {
             Error::usage(format!("there is no {kind} `{}`", hide_password(word)))
                 .with_remedy("`waybill rejects list` shows the tables and ids.")
@@ -141,13 +128,9 @@ impl Choice {
     ) -> Result<Option<RejectFilter>> {
         let mut filter = RejectFilter { lanes: Vec::new(), ids: ids.to_vec(), with_accepted: true };
         for lane in lanes {
-            let names = [lane.source_table.to_string(), lane.table.to_string()]
-                .map(|name| name.to_lowercase());
-            let naming: Vec<_> =
-                self.tables.iter().filter(|table| names.contains(&table.to_lowercase())).collect();
-            filter
-                .lanes
-                .extend((self.tables.is_empty() || !naming.is_empty()).then(|| lane.lane.clone()));
+            let names = [lane.source_table.to_string(), lane.table.to_string()].map(|name| name.to_lowercase());
+            let naming: Vec<_> = self.tables.iter().filter(|table| names.contains(&table.to_lowercase())).collect();
+            filter.lanes.extend((self.tables.is_empty() || !naming.is_empty()).then(|| lane.lane.clone()));
             matched.extend(naming.into_iter().cloned());
         }
         if filter.lanes.is_empty() {

@@ -17,14 +17,11 @@ pub struct Args {
 }
 
 pub fn run(session: &Session, args: &Args) -> Outcome {
-    let runs =
-        History::open(&session.project.work_dir())?.runs(args.name.as_deref(), args.limit)?;
+    let runs = History::open(&session.project.work_dir())?.runs(args.name.as_deref(), args.limit)?;
     let headings = ["Run", "Integration", "Command", "Started", "Took", "Tables", "Rows", "Status"];
     let mut grid = Grid::unwrapped(headings).with_numbers(4..7);
     for run in &runs {
-        let took = run
-            .finished_at
-            .map(|end| text::duration(end.duration_since(run.started_at).unsigned_abs()));
+        let took = run.finished_at.map(|end| text::duration(end.duration_since(run.started_at).unsigned_abs()));
         let if_ended = |count| took.as_ref().map(|_| text::number(count)).unwrap_or_default();
         grid.row([
             &run.id,

@@ -45,10 +45,7 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
     for scope in Scope::all(&session.project, args.name.as_deref(), args.to.as_deref())? {
         let read = session.with_destination(&scope.warehouse, async |destination| {
             let patience = if is_busy { PATIENCE_DURING_A_RUN } else { Duration::MAX };
-            tokio::time::timeout(patience, read_tables(session, &scope, destination))
-                .await
-                .ok()
-                .transpose()
+            tokio::time::timeout(patience, read_tables(session, &scope, destination)).await.ok().transpose()
         });
         let tables = match (read.await, &scope.subject) {
             (Ok(tables), _) => tables,
@@ -59,9 +56,7 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
             (Err(error), _) => return Err(error.into()),
         };
         let mut names: Vec<String> = match &scope.subject {
-            Subject::Everything if args.to.is_none() => {
-                last_runs.iter().map(|run| run.integration.clone()).collect()
-            }
+            Subject::Everything if args.to.is_none() => last_runs.iter().map(|run| run.integration.clone()).collect(),
             _ => Vec::from_iter(scope.name().map(str::to_owned)),
         };
         if scope.name().is_none() {
@@ -70,42 +65,26 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
         names.sort();
         names.dedup();
         for name in names {
-            let is_own =
-                |(lane, _): &&(LaneState, u64)| scope.name().is_some() || lane.integration == name;
+            let is_own = |(lane, _): &&(LaneState, u64)| scope.name().is_some() || lane.integration == name;
             standings.push(Standing {
                 destination: scope.warehouse.url.to_string(),
-                schedule: if let Subject::Defined(own) = &scope.subject {
-                    own.settings.schedule.clone()
-                } else {
-                    None
-                },
+                schedule: if let Subject::Defined(own) = &scope.subject { own.settings.schedule.clone() } else { None },
                 last_run: last_runs.iter().find(|run| run.integration == name).cloned(),
-                tables: tables
-                    .as_ref()
-                    .map(|tables| tables.iter().filter(is_own).cloned().collect()),
+                tables: tables.as_ref().map(|tables| tables.iter().filter(is_own).cloned().collect()),
                 name,
             });
         }
     }
     let mut shown: Vec<_> = standings.iter().map(Standing::describe).collect();
-    shown.extend(
-        shown
-            .is_empty()
-            .then(|| "Nothing is set up yet. Try `waybill add`, or `waybill demo`.".to_owned()),
-    );
+    shown.extend(shown.is_empty().then(|| "Nothing is set up yet. Try `waybill add`, or `waybill demo`.".to_owned()));
     let data = json!({"integrations": standings.iter().map(Standing::json).collect::<Value>()});
     Ok(Answer::new(shown.join("\n\n"), data).with_errors(findings.into_errors()))
 }
 
-async fn read_tables(
-    session: &Session,
-    scope: &Scope,
-    destination: &dyn Destination,
-) -> Result<Vec<(LaneState, u64)>> {
+async fn read_tables(session: &Session, scope: &Scope, destination: &dyn Destination) -> Result<Vec<(LaneState, u64)>> {
     let lanes = scope.lanes(&session.project, destination).await?;
     let open = destination.open_rejects().await?;
-    let counts: Vec<_> =
-        lanes.iter().map(|lane| open.get(&lane.lane).copied().unwrap_or_default()).collect();
+    let counts: Vec<_> = lanes.iter().map(|lane| open.get(&lane.lane).copied().unwrap_or_default()).collect();
     Ok(lanes.into_iter().zip(counts).collect())
 }
 
@@ -114,17 +93,12 @@ impl Standing {
         let last_run = self.last_run.as_ref().map_or("no run is recorded here".to_owned(), |run| {
             format!("last run: {} at {}, {}", run.command, text::moment(run.started_at), run.status)
         });
-        let mut lines =
-            vec![format!("{}, in {}", text::integration(&self.name), self.destination), last_run];
+        let mut lines = vec![format!("{}, in {}", text::integration(&self.name), self.destination), last_run];
         lines.extend(
-            self.last_run
-                .iter()
-                .filter_map(|run| run.error.as_ref())
-                .map(|error| format!("its error: {error}")),
+            self.last_run.iter().filter_map(|run| run.error.as_ref()).map(|error| format!("its error: {error}")),
         );
         lines.extend(self.schedule.as_ref().map(text::unscheduled));
-        let mut grid =
-            Grid::new(["Table", "Copied to", "Rows", "Rejects", "As of"]).with_numbers(2..4);
+        let mut grid = Grid::new(["Table", "Copied to", "Rows", "Rejects", "As of"]).with_numbers(2..4);
         for (lane, open) in self.tables.iter().flatten() {
             grid.row([
                 lane.source_table.to_string(),

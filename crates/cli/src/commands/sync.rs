@@ -22,28 +22,21 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: &Args) -> Outcome {
-    if args.dry_run {
-        dry_run(session, &args.target).await
-    } else {
-        run::all(session, Step::Sync, &args.target).await
-    }
+    if args.dry_run { dry_run(session, &args.target).await } else { run::all(session, Step::Sync, &args.target).await }
 }
 
 async fn dry_run(session: &Session, target: &Target) -> Outcome {
-    let mut grid =
-        Grid::new(["Table", "Would be copied to", "Columns", "Estimated rows"]).with_numbers(2..4);
+    let mut grid = Grid::new(["Table", "Would be copied to", "Columns", "Estimated rows"]).with_numbers(2..4);
     let (mut tables, mut findings) = (Vec::new(), Findings::default());
     for definition in target.definitions(&session.project)? {
         let planned = plan_sync(session, &definition, target.narrowing()).await;
-        let Ok(plan) = planned.inspect_err(|error| findings.add(&definition.name, None, error))
-        else {
+        let Ok(plan) = planned.inspect_err(|error| findings.add(&definition.name, None, error)) else {
             continue;
         };
         for planned in plan.tables.iter().filter(|planned| planned.settings.is_some()) {
             let (table, problem) = (&planned.table, planned.problem.as_ref());
             let copy = planned.target.as_ref().map(ToString::to_string).unwrap_or_default();
-            let columns =
-                planned.shape.iter().flat_map(|shape| &shape.columns).map(|column| &column.name);
+            let columns = planned.shape.iter().flat_map(|shape| &shape.columns).map(|column| &column.name);
             let columns: Vec<_> = columns.collect();
             tables.push(json!({
                 "integration": definition.name,
@@ -63,20 +56,13 @@ async fn dry_run(session: &Session, target: &Target) -> Outcome {
             }
         }
     }
-    let shown = format!(
-        "{}\n\nThis was a dry run: nothing was written.",
-        grid.or("No table would be copied.")
-    );
-    Ok(Answer::new(shown, json!({"dry_run": true, "tables": tables}))
-        .with_errors(findings.into_errors()))
+    let shown = format!("{}\n\nThis was a dry run: nothing was written.", grid.or("No table would be copied."));
+    Ok(Answer::new(shown, json!({"dry_run": true, "tables": tables})).with_errors(findings.into_errors()))
 }
 
 async fn plan_sync(session: &Session, definition: &Definition, only: &[String]) -> Result<Plan> {
-    let (integration, source) =
-        (session.project.integration(definition)?, session.source(definition)?);
+    let (integration, source) = (session.project.integration(definition)?, session.source(definition)?);
     session
-        .with_destination(&definition.destination, async |to| {
-            plan(&integration, &*source, Some(to), only).await
-        })
+        .with_destination(&definition.destination, async |to| plan(&integration, &*source, Some(to), only).await)
         .await
 }

@@ -76,9 +76,7 @@ impl Run {
 }
 
 fn table_status(table: &TableReport) -> Status {
-    table
-        .error()
-        .map_or(if table.rejected > 0 { Status::Rejects } else { Status::Done }, Status::of)
+    table.error().map_or(if table.rejected > 0 { Status::Rejects } else { Status::Done }, Status::of)
 }
 
 /// The rows that were loaded, or else read. A load by hand reads none.
@@ -98,8 +96,7 @@ pub async fn all(session: &Session, step: Step, target: &Target) -> Outcome {
     let options = RunOptions { only: target.narrowing().to_vec(), resync: step == Step::Resync };
     let mut runs = Vec::new();
     for definition in definitions {
-        let mut run =
-            Run { definition, id: None, result: Err(Session::stopped()), elapsed: Duration::ZERO };
+        let mut run = Run { definition, id: None, result: Err(Session::stopped()), elapsed: Duration::ZERO };
         if !session.cancel.is_cancelled()
             && let Err(error) = perform(session, step, &options, &mut run).await
         {
@@ -116,23 +113,16 @@ async fn perform(session: &Session, step: Step, options: &RunOptions, run: &mut 
     // Wrong addresses are refused before any file is made.
     let integration = session.project.integration(definition)?;
     let source = (step != Step::Load).then(|| session.source(definition)).transpose()?;
-    let destination = (step != Step::Extract)
-        .then(|| session.destination(&definition.destination))
-        .transpose()?;
+    let destination = (step != Step::Extract).then(|| session.destination(&definition.destination)).transpose()?;
     if definition.settings.since.is_some() && source.is_some() {
-        tracing::warn!(
-            "`since` has no effect, because no table is read by date: every row is copied"
-        );
+        tracing::warn!("`since` has no effect, because no table is read by date: every row is copied");
     }
 
     let work_dir = session.project.work_dir();
     let claim = work_dir.claim(&definition.name)?;
     let recorder = Arc::new(Recorder::start(&work_dir, &claim, step.command())?);
     session.journal.record_to(Some(recorder.clone()));
-    source
-        .iter()
-        .zip(&definition.source)
-        .for_each(|(_, address)| tracing::info!("source: {address}"));
+    source.iter().zip(&definition.source).for_each(|(_, address)| tracing::info!("source: {address}"));
     destination.iter().for_each(|_| tracing::info!("destination: {}", definition.destination.url));
     let progress = Progress::start(&session.journal, &definition.name, &session.cancel);
     let pipeline = Pipeline {
@@ -156,9 +146,7 @@ async fn perform(session: &Session, step: Step, options: &RunOptions, run: &mut 
     session.journal.record_to(None);
 
     (run.id, run.elapsed) = (Some(pipeline.run), started.elapsed());
-    summary::errors(std::slice::from_ref(run))
-        .iter()
-        .for_each(|error| recorder.log("error", &error.to_string()));
+    summary::errors(std::slice::from_ref(run)).iter().for_each(|error| recorder.log("error", &error.to_string()));
     // After a failure, such as a full disk, this would only repeat the cause.
     if let (Err(unrecorded), None) = (recorder.finish(&run.ending()), run.error()) {
         tracing::warn!("{unrecorded}");

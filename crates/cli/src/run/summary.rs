@@ -12,8 +12,7 @@ use crate::{
 };
 
 pub(super) fn answer(step: Step, runs: &[Run]) -> Answer {
-    let tables =
-        runs.iter().flat_map(|run| run.tables().iter().map(|table| table_json(run, table)));
+    let tables = runs.iter().flat_map(|run| run.tables().iter().map(|table| table_json(run, table)));
     let integrations = runs.iter().map(|run| {
         json!({
             "name": run.definition.name,
@@ -24,8 +23,7 @@ pub(super) fn answer(step: Step, runs: &[Run]) -> Answer {
         })
     });
     let data = json!({"tables": tables.collect::<Value>(), "integrations": integrations.collect::<Value>()});
-    let shown: Vec<_> =
-        runs.iter().filter(|run| !run.tables().is_empty()).map(|run| describe(step, run)).collect();
+    let shown: Vec<_> = runs.iter().filter(|run| !run.tables().is_empty()).map(|run| describe(step, run)).collect();
     let status = runs.iter().map(Run::status).max().unwrap_or_default();
     Answer { status, ..Answer::new(shown.join("\n\n"), data).with_errors(errors(runs)) }
 }
@@ -33,16 +31,9 @@ pub(super) fn answer(step: Step, runs: &[Run]) -> Answer {
 pub(super) fn errors(runs: &[Run]) -> Vec<Error> {
     let mut findings = Findings::default();
     for run in runs {
-        run.result
-            .as_ref()
-            .err()
-            .into_iter()
-            .for_each(|error| findings.add(&run.definition.name, None, error));
+        run.result.as_ref().err().into_iter().for_each(|error| findings.add(&run.definition.name, None, error));
         for table in run.tables() {
-            table
-                .error()
-                .into_iter()
-                .for_each(|error| findings.add(&run.definition.name, Some(&table.name), error));
+            table.error().into_iter().for_each(|error| findings.add(&run.definition.name, Some(&table.name), error));
         }
     }
     findings.into_errors()
@@ -81,8 +72,7 @@ fn describe(step: Step, run: &Run) -> String {
 
     let (ending, name) = (run.ending(), &run.definition.name);
     let done = run.tables().iter().filter(|table| table.error().is_none()).count() as u64;
-    let share =
-        if done == ending.tables { String::new() } else { format!("{} of ", text::number(done)) };
+    let share = if done == ending.tables { String::new() } else { format!("{} of ", text::number(done)) };
     let verb = match step {
         Step::Sync | Step::Resync => "Synced",
         Step::Extract => "Extracted",
@@ -90,25 +80,15 @@ fn describe(step: Step, run: &Run) -> String {
     };
     let owner = if name.is_empty() { String::new() } else { format!(" of {name}") };
     let (tables, rows) = (text::count(ending.tables, "table"), text::count(ending.rows, "row"));
-    let mut lines = format!(
-        "{grid}\n\n{verb} {share}{tables}{owner}: {rows} in {}.",
-        text::duration(run.elapsed)
-    );
+    let mut lines = format!("{grid}\n\n{verb} {share}{tables}{owner}: {rows} in {}.", text::duration(run.elapsed));
     if ending.rejected > 0 {
         let mut command = vec!["waybill rejects list".to_owned()];
         command.extend((!name.is_empty()).then(|| text::shell_word(name)));
         let destination = &run.definition.destination;
         command.extend(
-            destination
-                .name
-                .is_none()
-                .then(|| format!("--to {}", text::shell_word(&destination.url.to_string()))),
+            destination.name.is_none().then(|| format!("--to {}", text::shell_word(&destination.url.to_string()))),
         );
-        lines += &format!(
-            "\n{} did not fit: see `{}`.",
-            text::count(ending.rejected, "value"),
-            command.join(" ")
-        );
+        lines += &format!("\n{} did not fit: see `{}`.", text::count(ending.rejected, "value"), command.join(" "));
     }
     lines
 }

@@ -1,14 +1,11 @@
 use std::fmt;
 
-use comfy_table::{
-    CellAlignment, ColumnConstraint, ContentArrangement, LineStyle, Table, TableStyle,
-};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, LineStyle, Table, TableStyle};
 use console::Term;
 
 use super::text;
 
-const STYLE: TableStyle =
-    TableStyle::new().header_separator(LineStyle::none().fill('─').junction('─'));
+const STYLE: TableStyle = TableStyle::new().header_separator(LineStyle::none().fill('─').junction('─'));
 
 /// Some tables are shown indented.
 const MARGIN: u16 = 2;
@@ -22,9 +19,7 @@ impl Grid {
     pub fn new(headings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let Self(mut table) = Self::unwrapped(headings);
         if let Some((_, width)) = Term::stdout().size_checked() {
-            table
-                .set_width(width.saturating_sub(MARGIN))
-                .set_content_arrangement(ContentArrangement::Dynamic);
+            table.set_width(width.saturating_sub(MARGIN)).set_content_arrangement(ContentArrangement::Dynamic);
             table.set_constraints([ColumnConstraint::ContentWidth]);
         }
         Self(table)
@@ -42,9 +37,7 @@ impl Grid {
     pub fn with_numbers(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
         for at in columns {
             if let Some(column) = self.0.column_mut(at) {
-                column
-                    .set_constraint(ColumnConstraint::ContentWidth)
-                    .set_cell_alignment(CellAlignment::Right);
+                column.set_constraint(ColumnConstraint::ContentWidth).set_cell_alignment(CellAlignment::Right);
             }
         }
         self

@@ -29,9 +29,8 @@ impl Journal {
     pub fn install() -> Self {
         let journal = Self::default();
         let ours = Targets::new().with_target("waybill", Level::INFO);
-        let _ = tracing::subscriber::set_global_default(
-            tracing_subscriber::registry().with(journal.clone()).with(ours),
-        );
+        let _ =
+            tracing::subscriber::set_global_default(tracing_subscriber::registry().with(journal.clone()).with(ours));
         journal
     }
 
@@ -66,11 +65,7 @@ impl<S: Subscriber> Layer<S> for Journal {
         });
         let is_warning = *event.metadata().level() <= Level::WARN;
         if is_warning {
-            self.print(&format!(
-                "{} {}",
-                style("warning:").for_stderr().yellow().bold(),
-                text::paragraph(&message)
-            ));
+            self.print(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), text::paragraph(&message)));
         }
         if let Some(recorder) = self.recorder() {
             recorder.log(if is_warning { "warn" } else { "info" }, &message);

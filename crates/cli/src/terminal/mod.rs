@@ -18,11 +18,7 @@ pub fn print_line(line: &str) {
 }
 
 pub fn print_error(error: &Error) {
-    let mut lines = format!(
-        "{} {}",
-        style("error:").for_stderr().red().bold(),
-        text::paragraph(error.message())
-    );
+    let mut lines = format!("{} {}", style("error:").for_stderr().red().bold(), text::paragraph(error.message()));
     lines.extend(error.remedy().map(|remedy| format!("\n  {}", text::paragraph(remedy))));
     print_line(&lines);
 }

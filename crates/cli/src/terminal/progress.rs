@@ -104,10 +104,8 @@ impl Lane {
             (false, _) => {}
         }
         let rate = self.rows as f64 / self.started.elapsed().as_secs_f64();
-        let left =
-            self.remaining().and_then(|rows| Duration::try_from_secs_f64(rows as f64 / rate).ok());
-        let left =
-            left.map(|left| format!(", {} left", text::rough_duration(left))).unwrap_or_default();
+        let left = self.remaining().and_then(|rows| Duration::try_from_secs_f64(rows as f64 / rate).ok());
+        let left = left.map(|left| format!(", {} left", text::rough_duration(left))).unwrap_or_default();
         format!("{rows}, {}/s{left}", text::number(rate as u64))
     }
 }
@@ -120,9 +118,7 @@ impl Board {
     fn paint(&self, stopped: &Receiver<()>) {
         let mut bars = Vec::new();
         let mut has_said_stopping = false;
-        for tick in
-            (1_u64..).take_while(|_| stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout))
-        {
+        for tick in (1_u64..).take_while(|_| stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)) {
             if tick % TICKS_PER_LOG_FLUSH == 0 {
                 self.journal.flush();
             }
@@ -132,9 +128,7 @@ impl Board {
             if !self.is_plain {
                 self.draw(&mut bars);
             } else if tick % TICKS_PER_PLAIN_REPORT == 0 {
-                self.busiest()
-                    .iter()
-                    .for_each(|(table, lane)| self.say(&format!("{table}: {}", lane.describe())));
+                self.busiest().iter().for_each(|(table, lane)| self.say(&format!("{table}: {}", lane.describe())));
             }
         }
         bars.iter().for_each(|bar| self.erase(bar));
@@ -145,24 +139,15 @@ impl Board {
         let tally = self.tally();
         let mut lanes: Vec<_> = tally.active.iter().collect();
         lanes.sort_by_key(|(_, lane)| (lane.is_loading, lane.started));
-        lanes
-            .into_iter()
-            .take(MAX_TABLES_SHOWN)
-            .map(|(table, lane)| (table.clone(), *lane))
-            .collect()
+        lanes.into_iter().take(MAX_TABLES_SHOWN).map(|(table, lane)| (table.clone(), *lane)).collect()
     }
 
     fn draw(&self, bars: &mut Vec<ProgressBar>) {
         let Tally { planned, finished, .. } = *self.tally();
         let title = if self.integration.is_empty() { "all tables" } else { &self.integration };
-        let tables =
-            format!("{} of {} done", text::number(finished), text::count(planned, "table"));
-        let mut lines = vec![(
-            title.to_owned(),
-            finished,
-            planned,
-            if planned == 0 { "connecting".to_owned() } else { tables },
-        )];
+        let tables = format!("{} of {} done", text::number(finished), text::count(planned, "table"));
+        let mut lines =
+            vec![(title.to_owned(), finished, planned, if planned == 0 { "connecting".to_owned() } else { tables })];
         lines.extend(self.busiest().iter().map(|(table, lane)| {
             let (done, whole) = match lane.estimate {
                 _ if lane.is_loading => (1, 1),
@@ -174,8 +159,7 @@ impl Board {
 
         bars.drain(lines.len().min(bars.len())..).for_each(|bar| self.erase(&bar));
         bars.resize_with(lines.len(), || {
-            let style =
-                ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
             self.journal.bars.add(ProgressBar::hidden().with_style(style.progress_chars("━╸─")))
         });
         for (bar, (name, done, whole, detail)) in bars.iter().zip(lines) {
@@ -196,11 +180,7 @@ impl Board {
     }
 
     fn say(&self, line: &str) {
-        let owner = if self.integration.is_empty() {
-            String::new()
-        } else {
-            format!("[{}] ", self.integration)
-        };
+        let owner = if self.integration.is_empty() { String::new() } else { format!("[{}] ", self.integration) };
         self.journal.print(&text::safe(&format!("{owner}{line}")));
     }
 
@@ -224,27 +204,20 @@ impl Observer for Board {
             Event::Reading { table, estimated_rows } => {
                 tally.active.insert(table.clone(), Lane::new(estimated_rows));
             }
-            Event::Read { table, rows } => {
-                tally.active.get_mut(table).into_iter().for_each(|lane| lane.rows += rows)
-            }
-            Event::Loading(table) => {
-                tally.active.entry(table.clone()).or_insert(Lane::new(None)).is_loading = true
-            }
+            Event::Read { table, rows } => tally.active.get_mut(table).into_iter().for_each(|lane| lane.rows += rows),
+            Event::Loading(table) => tally.active.entry(table.clone()).or_insert(Lane::new(None)).is_loading = true,
             Event::Finished(report) => {
                 tally.finished += 1;
                 tally.active.remove(&report.name);
                 // A failure is told once, at the end.
-                ending(report)
-                    .iter()
-                    .for_each(|ending| self.note(&format!("{}: {ending}", report.name)));
+                ending(report).iter().for_each(|ending| self.note(&format!("{}: {ending}", report.name)));
             }
         }
     }
 }
 
 fn ending(report: &TableReport) -> Option<String> {
-    let amount =
-        format!("{} in {}", text::count(rows_moved(report), "row"), text::duration(report.elapsed));
+    let amount = format!("{} in {}", text::count(rows_moved(report), "row"), text::duration(report.elapsed));
     match report.outcome {
         Outcome::Extracted => Some(format!("extracted {amount}")),
         Outcome::Loaded { .. } => Some(format!("loaded {amount}")),

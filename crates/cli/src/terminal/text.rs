@@ -11,11 +11,7 @@ fn is_command(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn replace(
-    text: &str,
-    is_unsafe: impl Fn(char) -> bool,
-    escape: fn(char) -> String,
-) -> Cow<'_, str> {
+fn replace(text: &str, is_unsafe: impl Fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {
     if !text.contains(&is_unsafe) {
         return text.into();
     }
@@ -40,9 +36,7 @@ pub fn json_safe(json: &str) -> String {
 
 /// The start of a text that may be long.
 pub fn clip(text: &str, characters: usize) -> Cow<'_, str> {
-    text.char_indices()
-        .nth(characters)
-        .map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())
+    text.char_indices().nth(characters).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())
 }
 
 /// `1,200`.
@@ -65,11 +59,7 @@ pub fn some_of(names: &[impl Display]) -> String {
 
 /// `0.42 s`, or `3 min 7 s`.
 pub fn duration(length: Duration) -> String {
-    if length.as_secs() < 10 {
-        format!("{:.2} s", length.as_secs_f64())
-    } else {
-        rough_duration(length)
-    }
+    if length.as_secs() < 10 { format!("{:.2} s", length.as_secs_f64()) } else { rough_duration(length) }
 }
 
 /// A length of time with no fraction, for a guess.
@@ -99,7 +89,5 @@ pub fn shell_word(word: &str) -> String {
 
 /// Keeps a schedule's writer from thinking that it runs.
 pub fn unscheduled(schedule: &Schedule) -> String {
-    format!(
-        "nothing runs it on its schedule ({schedule}): start `waybill sync` from cron or a timer"
-    )
+    format!("nothing runs it on its schedule ({schedule}): start `waybill sync` from cron or a timer")
 }

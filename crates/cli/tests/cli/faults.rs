@@ -61,14 +61,16 @@ impl Shop {
     #[track_caller]
     fn expect_no_half_copy(&self, case: &str) {
         if self.scratch.path(WAREHOUSE).exists() && self.scratch.tables().contains(&"shop_orders".to_owned()) {
-            let seen = self.scratch.query("SELECT count(*), count(DISTINCT id), count(DISTINCT version) FROM shop_orders");
+            let seen =
+                self.scratch.query("SELECT count(*), count(DISTINCT id), count(DISTINCT version) FROM shop_orders");
             assert_eq!(seen, [format!("{ROWS}|{ROWS}|1")], "{case}");
         }
     }
 
     #[track_caller]
     fn expect_equal(&self, case: &str) {
-        let digest = |table| format!("SELECT md5(string_agg(id || ':' || version || note, ',' ORDER BY id)) FROM {table}");
+        let digest =
+            |table| format!("SELECT md5(string_agg(id || ':' || version || note, ',' ORDER BY id)) FROM {table}");
         assert_eq!(self.scratch.query(&digest("shop_orders")), [self.database.value(&digest("orders"))], "{case}");
         assert_eq!(self.scratch.query("SELECT count(*) FROM shop_keyless"), ["3"], "{case}");
         let strays = "SELECT table_name FROM duckdb_tables() WHERE starts_with(table_name, '_wb_stage') UNION ALL \
@@ -233,7 +235,11 @@ fn writes_that_fail_for_lack_of_room_give_the_remedy_and_lose_nothing() {
         }
         shop.change_every_row();
         let mut limited = Command::new("sh");
-        limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" sync"), env!("CARGO_BIN_EXE_waybill")]);
+        limited.args([
+            "-c",
+            &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" sync"),
+            env!("CARGO_BIN_EXE_waybill"),
+        ]);
         Ran::of(limited.current_dir(shop.scratch.dir())).exits(1).says("Free some space");
         shop.expect_no_half_copy(&case);
         shop.sync_and_expect_equal(&case);

@@ -18,15 +18,8 @@ fn a_failure_is_a_json_document_too() {
     for args in refused {
         let ran = scratch.run(&[args, &["--json"]].concat()).exits(2);
         let (document, errors) = (ran.json(), ran.errors());
-        assert_eq!(
-            (&document["status"], &document["tables"]),
-            (&"failed".into(), &serde_json::json!([])),
-            "{ran}"
-        );
-        assert!(
-            errors.len() == 1 && document["error"].as_str().unwrap().starts_with(errors[0]),
-            "{ran}"
-        );
+        assert_eq!((&document["status"], &document["tables"]), (&"failed".into(), &serde_json::json!([])), "{ran}");
+        assert!(errors.len() == 1 && document["error"].as_str().unwrap().starts_with(errors[0]), "{ran}");
     }
     assert!(scratch.files().is_empty());
 }
@@ -37,9 +30,7 @@ fn control_characters_never_reach_the_terminal() {
     let name = "a\u{1b}[2J\u{9b}\u{202e}\rb";
     scratch.sqlite(
         "shop.db",
-        &format!(
-            "CREATE TABLE \"{name}\" (\"{name}\" TEXT); INSERT INTO \"{name}\" VALUES ('{name}')"
-        ),
+        &format!("CREATE TABLE \"{name}\" (\"{name}\" TEXT); INSERT INTO \"{name}\" VALUES ('{name}')"),
     );
     let (query, unknown) = (format!("SELECT '{name}' AS \"{name}\""), format!("{name}c"));
     let commands: [&[&str]; 8] = [
@@ -68,8 +59,7 @@ fn a_closed_pipe_is_success() {
     drop((sync.stdout.take(), sync.stderr.take()));
     assert!(sync.wait().unwrap().success());
 
-    let mut query =
-        scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
+    let mut query = scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
     query.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     assert_eq!(Ran::from(query.wait_with_output().unwrap()).exits(0).stderr, "");
 }
@@ -78,8 +68,7 @@ fn a_closed_pipe_is_success() {
 fn a_second_signal_ends_a_command_that_cannot_stop_cleanly() {
     let scratch = Scratch::with_project("");
     scratch.run(&["sync"]).exits(0);
-    let mut query =
-        scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
+    let mut query = scratch.command(&["sql", "FROM range(1000000)", "--format", "csv"]).spawn().unwrap();
     // The pipe fills up and stays open, so the command can never finish writing.
     let mut pipe = query.stdout.take().unwrap();
     pipe.read_exact(&mut [0; 10]).unwrap();
@@ -93,6 +82,5 @@ fn a_second_signal_ends_a_command_that_cannot_stop_cleanly() {
 #[cfg(target_os = "linux")]
 fn a_result_that_cannot_be_written_is_a_failure() {
     let full = File::options().write(true).open("/dev/full").unwrap();
-    Ran::of(Scratch::new().command(&["connectors"]).stdout(full))
-        .fails_once(1, "cannot write to stdout");
+    Ran::of(Scratch::new().command(&["connectors"]).stdout(full)).fails_once(1, "cannot write to stdout");
 }

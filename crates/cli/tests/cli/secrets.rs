@@ -22,9 +22,7 @@ fn a_password_ends_up_in_dotenv_and_nowhere_else() {
     let (scratch, database) = (Scratch::new(), Server::shared().database());
     database.execute("CREATE TABLE t AS SELECT 1 AS id");
     let url = database.url();
-    run_discreetly(&scratch, &["add", "shop", "--from", &url], PASSWORD)
-        .exits(0)
-        .prints("SHOP_PASSWORD");
+    run_discreetly(&scratch, &["add", "shop", "--from", &url], PASSWORD).exits(0).prints("SHOP_PASSWORD");
     assert_eq!(scratch.read(".env"), format!("SHOP_PASSWORD='{PASSWORD}'\n"));
     run_discreetly(&scratch, &["sync", "--from", &url], PASSWORD).exits(0);
     for command in ["logs", "check", "discover", "sync", "status", "runs"] {

@@ -22,10 +22,7 @@ fn a_long_table_has_every_row() {
 
 #[test]
 fn csv_tells_null_from_empty_text() {
-    let ran = sql(
-        "SELECT NULL AS a, '' AS b, 'x,\"y\"' || chr(10) AS \"c,d\", -1.50 AS e",
-        &["--format", "csv"],
-    );
+    let ran = sql("SELECT NULL AS a, '' AS b, 'x,\"y\"' || chr(10) AS \"c,d\", -1.50 AS e", &["--format", "csv"]);
     assert_eq!(ran.exits(0).stdout, "a,b,\"c,d\",e\n,\"\",\"x,\"\"y\"\"\n\",-1.50\n");
     assert_eq!(sql("FROM t", &["--format", "csv"]).stdout, "id\n");
 }
@@ -33,8 +30,7 @@ fn csv_tells_null_from_empty_text() {
 #[test]
 fn csv_keeps_a_formula_from_running_and_says_so() {
     let query = "SELECT '=1+1' AS a, '@SUM(A1)' AS b, '-infinity' AS c, '+1 (555) 0100' AS d";
-    let guarded =
-        sql(query, &["--format", "csv"]).exits(0).says("warning: put a ' before 2 values");
+    let guarded = sql(query, &["--format", "csv"]).exits(0).says("warning: put a ' before 2 values");
     guarded.prints("\n\"'=1+1\",\"'@SUM(A1)\",-infinity,+1 (555) 0100\n");
     sql(query, &["--format", "csv", "--raw"]).prints("\n=1+1,@SUM(A1),-infinity");
 }

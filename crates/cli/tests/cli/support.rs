@@ -71,8 +71,7 @@ impl Scratch {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
                 match path.is_dir() {
                     true => folders.push(path),
-                    false => files
-                        .push(path.strip_prefix(self.dir()).unwrap().to_str().unwrap().to_owned()),
+                    false => files.push(path.strip_prefix(self.dir()).unwrap().to_str().unwrap().to_owned()),
                 }
             }
         }
@@ -88,12 +87,7 @@ impl Scratch {
     /// The binary, in this folder, with no terminal and nothing from the tester's environment.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_waybill"));
-        command
-            .args(args)
-            .current_dir(self.dir())
-            .env_clear()
-            .env("HOME", self.dir())
-            .env("TZ", "UTC");
+        command.args(args).current_dir(self.dir()).env_clear().env("HOME", self.dir()).env("TZ", "UTC");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -120,11 +114,9 @@ impl Scratch {
         let config = duckdb::Config::default().access_mode(duckdb::AccessMode::ReadOnly).unwrap();
         let config = config.with("autoinstall_known_extensions", "false").unwrap();
         let connection = duckdb::Connection::open_with_flags(self.path(file), config).unwrap();
-        let mut statement =
-            connection.prepare(&format!("SELECT COLUMNS(*)::VARCHAR FROM ({sql})")).unwrap();
+        let mut statement = connection.prepare(&format!("SELECT COLUMNS(*)::VARCHAR FROM ({sql})")).unwrap();
         let rows = statement.query_map([], |row| {
-            let value =
-                |at| row.get::<_, Option<String>>(at).unwrap().unwrap_or_else(|| "NULL".to_owned());
+            let value = |at| row.get::<_, Option<String>>(at).unwrap().unwrap_or_else(|| "NULL".to_owned());
             Ok((0..row.as_ref().column_count()).map(value).collect::<Vec<_>>().join("|"))
         });
         rows.unwrap().map(Result::unwrap).collect()
@@ -191,8 +183,7 @@ impl Ran {
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: output.status.code(), stdout, stderr }
     }
 }
@@ -254,12 +245,7 @@ impl Drop for Running {
 #[track_caller]
 pub fn pluck(array: &Value, members: &[&str]) -> Vec<String> {
     let spell = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let line = |object: &Value| {
-        members
-            .iter()
-            .map(|name| spell(object.get(name).expect(name)))
-            .collect::<Vec<_>>()
-            .join("|")
-    };
+    let line =
+        |object: &Value| members.iter().map(|name| spell(object.get(name).expect(name))).collect::<Vec<_>>().join("|");
     array.as_array().unwrap().iter().map(line).collect()
 }

@@ -2,8 +2,7 @@ use rustix::process::Signal;
 
 use crate::support::{Ran, Running, SHOP, Scratch, pluck};
 
-const FROM_SHOP: [&str; 5] =
-    ["sync", "--from", "sqlite:shop.db", "--to", "duckdb:warehouse.duckdb"];
+const FROM_SHOP: [&str; 5] = ["sync", "--from", "sqlite:shop.db", "--to", "duckdb:warehouse.duckdb"];
 
 fn sync_with(scratch: &Scratch, flags: &[&str]) -> Ran {
     scratch.run(&[FROM_SHOP.as_slice(), flags].concat())
@@ -21,9 +20,7 @@ fn endless_sync(scratch: &Scratch) -> Running {
 fn two_addresses_make_a_sync() {
     let scratch = Scratch::with_shop();
     let ran = sync_with(&scratch, &["--name", "shop"]).exits(0);
-    ran.prints("shop_orders")
-        .prints("Synced 2 tables of shop: 5 rows")
-        .says("[shop] orders: loaded 3 rows");
+    ran.prints("shop_orders").prints("Synced 2 tables of shop: 5 rows").says("[shop] orders: loaded 3 rows");
     assert_eq!(
         scratch.query("SELECT id, region, card FROM shop_orders ORDER BY id"),
         ["1|EU|4111", "2|US|4222", "3|EU|NULL"]
@@ -35,26 +32,15 @@ fn two_addresses_make_a_sync() {
 fn json_has_each_table_s_result() {
     let result = Scratch::with_shop().json(&FROM_SHOP, 0);
     assert_eq!(result["status"], "done");
-    let tables =
-        pluck(&result["tables"], &["name", "table", "status", "error", "rows", "rejected"]);
+    let tables = pluck(&result["tables"], &["name", "table", "status", "error", "rows", "rejected"]);
     assert_eq!(tables, ["customers|customers|done|null|2|0", "orders|orders|done|null|3|0"]);
 }
 
 #[test]
 fn table_keys_work_as_flags() {
     let scratch = Scratch::with_shop();
-    let keys = [
-        "--table",
-        "ord*",
-        "--where",
-        "region = 'EU'",
-        "--exclude",
-        "card",
-        "--method",
-        "full",
-        "--schema",
-        "raw",
-    ];
+    let keys =
+        ["--table", "ord*", "--where", "region = 'EU'", "--exclude", "card", "--method", "full", "--schema", "raw"];
     sync_with(&scratch, &keys).exits(0);
     assert_eq!(scratch.tables(), ["orders"]);
     assert_eq!(
@@ -66,9 +52,7 @@ fn table_keys_work_as_flags() {
 #[test]
 fn flags_that_would_be_ignored_are_refused() {
     let scratch = Scratch::with_project("");
-    for flags in
-        [["--cursor", "id"], ["--hash", "email"], ["--method", "log"], ["--mode", "history"]]
-    {
+    for flags in [["--cursor", "id"], ["--hash", "email"], ["--method", "log"], ["--mode", "history"]] {
         sync_with(&scratch, &flags).fails_once(2, "is not supported by this version");
     }
     scratch.run(&["sync", "--exclude", "card"]).fails_once(2, "only together with --from");
@@ -102,12 +86,8 @@ fn one_integration_s_failure_does_not_stop_the_next_and_the_worst_code_wins() {
     let scratch = Scratch::with_project(
         "[integrations.unset]\nsource = '${NOT_SET}'\n[integrations.last]\nsource = 'sqlite:shop.db'\ntables = ['orders']",
     );
-    let ran =
-        scratch.run(&["sync", "--json"]).fails_once(2, "unset: the variable NOT_SET is not set");
-    assert_eq!(
-        pluck(&ran.json()["integrations"], &["name", "status"]),
-        ["shop|done", "unset|failed", "last|done"]
-    );
+    let ran = scratch.run(&["sync", "--json"]).fails_once(2, "unset: the variable NOT_SET is not set");
+    assert_eq!(pluck(&ran.json()["integrations"], &["name", "status"]), ["shop|done", "unset|failed", "last|done"]);
     assert_eq!(scratch.tables(), ["last_orders", "shop_customers", "shop_orders"]);
     scratch.run(&["sync", "shop"]).exits(0);
 }
@@ -126,16 +106,14 @@ fn a_table_fails_alone() {
 #[test]
 fn tables_with_the_same_error_share_one_message() {
     let ran = sync_with(&Scratch::with_shop(), &["--columns", "zzz"]);
-    ran.fails_once(2, "tables customers, orders: `columns` names the column `zzz`")
-        .prints("Synced 0 of 2 tables");
+    ran.fails_once(2, "tables customers, orders: `columns` names the column `zzz`").prints("Synced 0 of 2 tables");
 }
 
 #[test]
 fn a_dry_run_writes_nothing() {
     let scratch = Scratch::with_project("exclude = ['card']");
     let result = scratch.json(&["sync", "--dry-run"], 0);
-    let planned =
-        [r#"shop_customers|planned|["id","email"]"#, r#"shop_orders|planned|["id","region"]"#];
+    let planned = [r#"shop_customers|planned|["id","email"]"#, r#"shop_orders|planned|["id","region"]"#];
     assert_eq!(pluck(&result["tables"], &["table", "status", "columns"]), planned);
     assert_eq!(scratch.files(), ["shop.db", "waybill.toml"]);
 }
@@ -157,16 +135,10 @@ fn ctrl_c_and_sigterm_stop_cleanly() {
     for signal in [Signal::INT, Signal::TERM] {
         let running = endless_sync(&scratch);
         running.signal(signal);
-        assert_eq!(
-            running.wait().fails_once(4, "stopped on request").json()["status"],
-            "unfinished"
-        );
+        assert_eq!(running.wait().fails_once(4, "stopped on request").json()["status"], "unfinished");
     }
     assert_eq!(scratch.tables(), ["shop_customers", "shop_orders"]);
-    assert_eq!(
-        pluck(&scratch.json(&["runs"], 0)["runs"], &["status"]),
-        ["unfinished", "unfinished", "done"]
-    );
+    assert_eq!(pluck(&scratch.json(&["runs"], 0)["runs"], &["status"]), ["unfinished", "unfinished", "done"]);
 }
 
 #[test]

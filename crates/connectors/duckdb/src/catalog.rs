@@ -7,20 +7,13 @@ use waybill_sql::{LiveColumn, LiveTable, Session};
 
 use crate::dialect::DEFAULT_SCHEMA;
 
-pub(crate) async fn describe(
-    session: &dyn Session,
-    tables: &[TableName],
-) -> Result<Vec<Option<LiveTable>>> {
+pub(crate) async fn describe(session: &dyn Session, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
     if tables.is_empty() {
         return Ok(Vec::new());
     }
     let dialect = session.dialect();
-    let names: Vec<_> =
-        tables.iter().map(|table| format!("lower({})", dialect.text(&table.name))).collect();
-    let wanted = format!(
-        "database_name = current_database() AND lower(table_name) IN ({})",
-        names.join(", ")
-    );
+    let names: Vec<_> = tables.iter().map(|table| format!("lower({})", dialect.text(&table.name))).collect();
+    let wanted = format!("database_name = current_database() AND lower(table_name) IN ({})", names.join(", "));
 
     let mut live: HashMap<_, LiveTable> = HashMap::new();
     let columns = format!(
@@ -28,9 +21,7 @@ pub(crate) async fn describe(
          WHERE {wanted} ORDER BY column_index"
     );
     for row in session.rows(&columns).await? {
-        let Ok([Some(schema), Some(table), name, sql_type, comment, default]) =
-            <[_; 6]>::try_from(row)
-        else {
+        let Ok([Some(schema), Some(table), name, sql_type, comment, default]) = <[_; 6]>::try_from(row) else {
             continue;
         };
         let swappable = || LiveTable { columns: Vec::new(), restore_after_swap: Some(Vec::new()) };
@@ -62,13 +53,10 @@ pub(crate) async fn describe(
             match (kind.as_deref(), text, &mut table.restore_after_swap) {
                 (Some("index"), Some(create), Some(restore)) => {
                     // DuckDB gives the statement without the database, which can make it ambiguous.
-                    let spellings = [schema.clone(), dialect.name(&schema)]
-                        .map(|schema| format!(" ON {schema}."));
+                    let spellings = [schema.clone(), dialect.name(&schema)].map(|schema| format!(" ON {schema}."));
                     let qualified = format!(" ON {}.", dialect.schema(&schema));
                     let found = spellings.iter().find(|spelling| create.contains(*spelling));
-                    restore.push(found.map_or(create.clone(), |spelling| {
-                        create.replacen(spelling, &qualified, 1)
-                    }));
+                    restore.push(found.map_or(create.clone(), |spelling| create.replacen(spelling, &qualified, 1)));
                 }
                 (Some("comment"), Some(comment), Some(restore)) => {
                     let table = dialect.table(&TableName { schema: Some(schema), name });
@@ -78,9 +66,7 @@ pub(crate) async fn describe(
             }
         }
     }
-    let find = |table: &TableName| {
-        live.remove(&key(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA), &table.name))
-    };
+    let find = |table: &TableName| live.remove(&key(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA), &table.name));
     Ok(tables.iter().map(find).collect())
 }
 

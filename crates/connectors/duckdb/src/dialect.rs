@@ -45,43 +45,27 @@ impl Dialect for DuckDialect {
     }
 
     fn table(&self, table: &TableName) -> String {
-        format!(
-            "{}.{}",
-            self.schema(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)),
-            self.name(&table.name)
-        )
+        format!("{}.{}", self.schema(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)), self.name(&table.name))
     }
 
     fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
         let (table, column) = (self.table(table), self.name(column));
-        vec![format!(
-            "ALTER TABLE {table} ALTER {column} TYPE {sql_type} USING TRY_CAST({column} AS {sql_type})"
-        )]
+        vec![format!("ALTER TABLE {table} ALTER {column} TYPE {sql_type} USING TRY_CAST({column} AS {sql_type})")]
     }
 }
 
 impl DuckDialect {
     /// Appends Parquet files, taking their columns by position.
-    pub fn load(
-        &self,
-        table: &TableName,
-        columns: &[(String, LogicalType)],
-        files: &[PathBuf],
-    ) -> String {
+    pub fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> String {
         let value = |(at, (_, ty)): (usize, &(String, LogicalType))| match ty {
             LogicalType::Interval => {
-                format!(
-                    "to_months(c{at}.months) + to_days(c{at}.days) + to_microseconds(c{at}.micros)"
-                )
+                format!("to_months(c{at}.months) + to_days(c{at}.days) + to_microseconds(c{at}.micros)")
             }
             _ => format!("c{at}"),
         };
         let values: Vec<_> = columns.iter().enumerate().map(value).collect();
         let aliases: Vec<_> = (0..columns.len()).map(|at| format!("c{at}")).collect();
-        let files: Vec<_> = files
-            .iter()
-            .map(|file| self.text(&without_wildcards(&file.to_string_lossy())))
-            .collect();
+        let files: Vec<_> = files.iter().map(|file| self.text(&without_wildcards(&file.to_string_lossy()))).collect();
         format!(
             // A folder named `a=b` would otherwise become a column.
             "INSERT INTO {} SELECT {} FROM read_parquet([{}], hive_partitioning = false) AS part({})",
@@ -95,7 +79,5 @@ impl DuckDialect {
 
 /// DuckDB takes every path as a pattern.
 fn without_wildcards(path: &str) -> String {
-    path.chars()
-        .map(|c| if matches!(c, '*' | '?' | '[') { format!("[{c}]") } else { c.into() })
-        .collect()
+    path.chars().map(|c| if matches!(c, '*' | '?' | '[') { format!("[{c}]") } else { c.into() }).collect()
 }

@@ -42,9 +42,7 @@ impl DuckDriver {
             let path = std::path::absolute(path)?;
             let existing = nearest_existing(&path);
             let rest = path.strip_prefix(existing).into_iter().flat_map(Path::components);
-            Ok::<_, std::io::Error>(
-                rest.fold(existing.canonicalize()?, |path, name| path.join(name)),
-            )
+            Ok::<_, std::io::Error>(rest.fold(existing.canonicalize()?, |path, name| path.join(name)))
         };
         let path = resolve().context(format_args!("the warehouse {}", path.display()))?;
         Ok(Self { instance: Instance::of(path.clone()), path })
@@ -117,11 +115,7 @@ struct DuckSession {
 }
 
 impl DuckSession {
-    async fn run<T: Send + 'static>(
-        &self,
-        sql: &str,
-        work: fn(&Connection, &str) -> duckdb::Result<T>,
-    ) -> Result<T> {
+    async fn run<T: Send + 'static>(&self, sql: &str, work: fn(&Connection, &str) -> duckdb::Result<T>) -> Result<T> {
         let (lease, sql) = (self.lease.clone(), sql.to_owned());
         blocking(move || {
             let mut lease = lease.lock().unwrap_or_else(PoisonError::into_inner);
@@ -129,10 +123,7 @@ impl DuckSession {
                 // Some errors spoil the whole instance, so the next session starts from the file.
                 lease.instance.close();
                 if is_out_of_memory(&cause) && lease.instance.raise_memory() {
-                    return about_file(
-                        Error::transient("this load needs more memory"),
-                        lease.instance.path(),
-                    );
+                    return about_file(Error::transient("this load needs more memory"), lease.instance.path());
                 }
                 explain(&cause, lease.instance.path())
             })
@@ -159,9 +150,7 @@ impl Session for DuckSession {
             };
             let mut statement = connection.prepare(sql)?;
             statement
-                .query_map([], |row| {
-                    (0..row.as_ref().column_count()).map(|at| value(row, at)).collect()
-                })?
+                .query_map([], |row| (0..row.as_ref().column_count()).map(|at| value(row, at)).collect())?
                 .collect()
         })
         .await
@@ -171,12 +160,7 @@ impl Session for DuckSession {
         catalog::describe(self, tables).await
     }
 
-    async fn load(
-        &self,
-        table: &TableName,
-        columns: &[(String, LogicalType)],
-        files: &[PathBuf],
-    ) -> Result<()> {
+    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()> {
         self.execute(&self.dialect.load(table, columns, files)).await.map(drop)
     }
 }

@@ -10,16 +10,13 @@ pub(crate) fn is_locked(cause: &duckdb::Error) -> bool {
 
 pub(crate) fn is_out_of_memory(cause: &duckdb::Error) -> bool {
     let text = cause.to_string();
-    ["Out of Memory Error", "failed to pin block", "could not allocate block"]
-        .iter()
-        .any(|sign| text.contains(sign))
+    ["Out of Memory Error", "failed to pin block", "could not allocate block"].iter().any(|sign| text.contains(sign))
 }
 
 /// Who holds the file, as far as DuckDB's message tells.
 pub(crate) fn lock_holder(cause: &duckdb::Error) -> String {
     let text = cause.to_string();
-    let holder =
-        text.split_once("Conflicting lock is held in ").and_then(|(_, rest)| rest.split_once(')'));
+    let holder = text.split_once("Conflicting lock is held in ").and_then(|(_, rest)| rest.split_once(')'));
     holder.map_or_else(|| "another program".to_owned(), |(program, _)| format!("{program})"))
 }
 
@@ -28,13 +25,12 @@ pub(crate) fn explain(cause: &duckdb::Error, path: &Path) -> Error {
     let text = cause.to_string();
     let says = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
     let error = if says(&["No space left on device", "Disk quota exceeded", "File too large"]) {
-        Error::failed("its disk is full")
-            .with_remedy("Free some space on that disk, then run the command again.")
+        Error::failed("its disk is full").with_remedy("Free some space on that disk, then run the command again.")
     } else if says(&["Permission denied", "Read-only file system"]) {
-        Error::failed("permission denied")
-            .with_remedy("Give this user the right to write it and its folder.")
+        Error::failed("permission denied").with_remedy("Give this user the right to write it and its folder.")
     } else if says(&["not a valid DuckDB database file"]) {
-        not_a_database()} else if says(&["Constraint Error", "constraint violat"]) {
+        not_a_database()
+    } else if says(&["Constraint Error", "constraint violat"]) {
         // DuckDB's own words for this and the next quote the row.
         Error::failed("the new rows break a constraint or unique index that was added to the table")
             .with_remedy("The table is as it was. Drop that constraint or index, or mend the rows in the source.")
@@ -47,8 +43,7 @@ pub(crate) fn explain(cause: &duckdb::Error, path: &Path) -> Error {
 }
 
 pub(crate) fn not_a_database() -> Error {
-    Error::failed("it is not a DuckDB database")
-        .with_remedy("It was not touched. Name another file.")
+    Error::failed("it is not a DuckDB database").with_remedy("It was not touched. Name another file.")
 }
 
 pub(crate) fn about_file(error: Error, path: &Path) -> Error {

@@ -61,15 +61,11 @@ pub(crate) struct Lease {
 impl Instance {
     /// The instance of a file, which closes when its last user is gone.
     pub fn of(path: PathBuf) -> Arc<Mutex<Self>> {
-        static ALL: std::sync::Mutex<BTreeMap<PathBuf, Weak<Mutex<Instance>>>> =
-            std::sync::Mutex::new(BTreeMap::new());
+        static ALL: std::sync::Mutex<BTreeMap<PathBuf, Weak<Mutex<Instance>>>> = std::sync::Mutex::new(BTreeMap::new());
         let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
         all.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let instance = Arc::new(Mutex::new(Self {
-                path: path.clone(),
-                open: None,
-                load_memory_mib: LOAD_MEMORY_MIB,
-            }));
+            let instance =
+                Arc::new(Mutex::new(Self { path: path.clone(), open: None, load_memory_mib: LOAD_MEMORY_MIB }));
             all.insert(path, Arc::downgrade(&instance));
             instance
         })
@@ -99,10 +95,7 @@ impl Instance {
     }
 
     /// The inner error names the program that has the file.
-    fn connect(
-        mut instance: OwnedMutexGuard<Self>,
-        purpose: Purpose,
-    ) -> Result<Result<Lease, String>> {
+    fn connect(mut instance: OwnedMutexGuard<Self>, purpose: Purpose) -> Result<Result<Lease, String>> {
         let serves = |open: &Open| open.purpose == purpose || purpose == Purpose::Read;
         // An instance that does not serve is dropped here, before the file is opened again.
         let open = match instance.open.take().filter(serves) {
@@ -129,14 +122,10 @@ impl Instance {
         }
         let on_disk = exists(path);
         let opened = self.config(purpose, on_disk).and_then(|config| {
-            let root = Connection::open_with_flags(
-                if on_disk { path } else { Path::new(":memory:") },
-                config,
-            )?;
+            let root = Connection::open_with_flags(if on_disk { path } else { Path::new(":memory:") }, config)?;
             let identity = "SELECT database_name, path IS NOT NULL FROM duckdb_databases() \
                             WHERE database_name = current_database()";
-            let (database, is_file) =
-                root.query_row(identity, [], |row| Ok((row.get(0)?, row.get::<_, bool>(1)?)))?;
+            let (database, is_file) = root.query_row(identity, [], |row| Ok((row.get(0)?, row.get::<_, bool>(1)?)))?;
             Ok((Open { purpose, root, database }, is_file))
         });
         match opened {
@@ -145,9 +134,7 @@ impl Instance {
             Ok((open, _)) => Ok(Ok(open)),
             Err(cause) if is_locked(&cause) => Ok(Err(lock_holder(&cause))),
             // It would need an extension to open this other kind of database.
-            Err(cause) if cause.to_string().contains("sqlite") => {
-                Err(about_file(not_a_database(), path))
-            }
+            Err(cause) if cause.to_string().contains("sqlite") => Err(about_file(not_a_database(), path)),
             Err(cause) => Err(explain(&cause, path)),
         }
     }
@@ -157,9 +144,7 @@ impl Instance {
             Purpose::Read if on_disk => offline()?.access_mode(AccessMode::ReadOnly),
             Purpose::Read | Purpose::Change => offline(),
             Purpose::Load => {
-                let threads = std::thread::available_parallelism()
-                    .map_or(1, usize::from)
-                    .min(MOST_LOAD_THREADS);
+                let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_LOAD_THREADS);
                 offline()?
                     .max_memory(&format!("{}MiB", self.load_memory_mib))?
                     .threads(threads as i64)?
@@ -200,20 +185,13 @@ fn create(path: &Path) -> Result<()> {
     let subject = format!("cannot create the warehouse {}", path.display());
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder).context(&subject)?;
-    let new = tempfile::Builder::new()
-        .prefix(".waybill-new-")
-        .make_in(folder, |_| Ok(()))
-        .context(&subject)?;
+    let new = tempfile::Builder::new().prefix(".waybill-new-").make_in(folder, |_| Ok(())).context(&subject)?;
     let new = new.into_temp_path();
     offline()
         .and_then(|config| config.with("storage_compatibility_version", STORAGE_VERSION))
         .and_then(|config| Connection::open_with_flags(&new, config.threads(1)?))
         .map_err(|cause| explain(&cause, path))?;
-    let placed = if path.exists() && !exists(path) {
-        new.persist(path)
-    } else {
-        new.persist_noclobber(path)
-    };
+    let placed = if path.exists() && !exists(path) { new.persist(path) } else { new.persist_noclobber(path) };
     match placed.map_err(|failure| failure.error) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         placed => placed.and_then(|()| fs::File::open(folder)?.sync_all()).context(&subject),

@@ -23,8 +23,5 @@ pub const CONNECTOR: Connector = Connector {
 };
 
 fn open(endpoint: &Endpoint) -> Result<Arc<dyn Destination>> {
-    Ok(Arc::new(SqlDestination::new(
-        driver::DuckDriver::new(&endpoint.file()?)?,
-        endpoint.schema.clone(),
-    )))
+    Ok(Arc::new(SqlDestination::new(driver::DuckDriver::new(&endpoint.file()?)?, endpoint.schema.clone())))
 }

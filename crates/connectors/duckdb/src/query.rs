@@ -28,15 +28,10 @@ enum Output {
     Rows(Vec<StringArray>),
 }
 
-pub(crate) async fn run(
-    instance: &Arc<Mutex<Instance>>,
-    sql: &str,
-    sink: &mut dyn QuerySink,
-) -> Result<()> {
+pub(crate) async fn run(instance: &Arc<Mutex<Instance>>, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
     // A query shares the file with other readers; only other statements need it alone.
     let (lease, statement) = (Instance::lease(instance, Purpose::Read).await?, sql.to_owned());
-    let (lease, query) =
-        blocking(move || as_text(&lease, &statement).map(|query| (lease, query))).await?;
+    let (lease, query) = blocking(move || as_text(&lease, &statement).map(|query| (lease, query))).await?;
     let lease = match query {
         Some(_) => lease,
         None => {
@@ -59,9 +54,7 @@ pub(crate) async fn run(
                 Output::Columns(columns) => sink.columns(columns)?,
                 Output::Rows(arrays) => {
                     let mut columns: Vec<_> = arrays.iter().map(StringArray::iter).collect();
-                    while let Some(row) =
-                        columns.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>()
-                    {
+                    while let Some(row) = columns.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>() {
                         sink.row(&row)?;
                     }
                 }
@@ -76,13 +69,10 @@ pub(crate) async fn run(
 fn as_text(lease: &Lease, sql: &str) -> Result<Option<(String, Columns)>> {
     let dialect = DuckDialect { database: lease.database.clone() };
     let query = format!("query({})", dialect.text(sql));
-    let described =
-        lease.connection.prepare(&format!("DESCRIBE FROM {query}")).and_then(|mut statement| {
-            let column = |row: &duckdb::Row| {
-                Ok((row.get::<_, String>(0)?, kind_of(&row.get::<_, String>(1)?)))
-            };
-            statement.query_map([], column)?.collect::<duckdb::Result<Vec<_>>>()
-        });
+    let described = lease.connection.prepare(&format!("DESCRIBE FROM {query}")).and_then(|mut statement| {
+        let column = |row: &duckdb::Row| Ok((row.get::<_, String>(0)?, kind_of(&row.get::<_, String>(1)?)));
+        statement.query_map([], column)?.collect::<duckdb::Result<Vec<_>>>()
+    });
     let columns = match described {
         Ok(columns) => columns,
         Err(cause) if cause.to_string().contains("Expected a single SELECT") => return Ok(None),
@@ -90,8 +80,9 @@ fn as_text(lease: &Lease, sql: &str) -> Result<Option<(String, Columns)>> {
         Err(cause) if exists(lease.instance.path()) => return Err(refused(&cause)),
         Err(cause) => {
             let path = lease.instance.path().display();
-            return Err(refused(&cause)
-                .with_remedy(format!("There is no warehouse at {path} yet. Run `waybill sync`.")));
+            return Err(
+                refused(&cause).with_remedy(format!("There is no warehouse at {path} yet. Run `waybill sync`."))
+            );
         }
     };
     let spelled = columns.iter().map(|(name, kind)| match kind {
@@ -112,15 +103,8 @@ fn kind_of(sql_type: &str) -> ValueKind {
     }
 }
 
-fn produce(
-    connection: &Connection,
-    sql: &str,
-    columns: Option<Columns>,
-    output: &mpsc::Sender<Output>,
-) -> Result<()> {
-    let send = |item| {
-        output.blocking_send(item).map_err(|_| Error::unfinished("the result is no longer wanted"))
-    };
+fn produce(connection: &Connection, sql: &str, columns: Option<Columns>, output: &mpsc::Sender<Output>) -> Result<()> {
+    let send = |item| output.blocking_send(item).map_err(|_| Error::unfinished("the result is no longer wanted"));
     let mut statement = connection.prepare(sql).map_err(|cause| refused(&cause))?;
     drop(statement.stream_arrow([]).map_err(|cause| refused(&cause))?);
     let kind = |ty: &DataType| match ty {
@@ -128,14 +112,7 @@ fn produce(
         ty if ty.is_numeric() => ValueKind::Number,
         _ => ValueKind::Text,
     };
-    let own_columns = || {
-        statement
-            .schema()
-            .fields()
-            .iter()
-            .map(|f| (f.name().clone(), kind(f.data_type())))
-            .collect()
-    };
+    let own_columns = || statement.schema().fields().iter().map(|f| (f.name().clone(), kind(f.data_type()))).collect();
     let mut columns = Some(columns.ok_or_else(own_columns));
     // The iterators panic on an error in mid-stream, so the chunks are stepped through instead.
     while let Some(chunk) = statement.step().map_err(|cause| refused(&cause))? {
@@ -151,13 +128,10 @@ fn produce(
 fn spell(array: &ArrayRef) -> Result<StringArray> {
     let text = match array.data_type() {
         // Arrow knows no zone by name.
-        DataType::Timestamp(unit, Some(_)) => {
-            cast(array, &DataType::Timestamp(*unit, Some("+00:00".into())))
-        }
+        DataType::Timestamp(unit, Some(_)) => cast(array, &DataType::Timestamp(*unit, Some("+00:00".into()))),
         _ => Ok(array.clone()),
     };
-    let text =
-        text.and_then(|array| cast(&array, &DataType::Utf8)).context("cannot show the result")?;
+    let text = text.and_then(|array| cast(&array, &DataType::Utf8)).context("cannot show the result")?;
     Ok(text.as_string::<i32>().clone())
 }
 

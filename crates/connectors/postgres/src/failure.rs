@@ -6,8 +6,7 @@ use tokio_postgres::error::SqlState;
 use waybill_core::{Error, ErrorKind};
 
 /// The classes of SQLSTATE whose messages are about the server or the statement, and not about a value.
-const CLASSES_WITHOUT_VALUES: [&str; 11] =
-    ["08", "0A", "25", "3F", "40", "42", "53", "55", "57", "58", "72"];
+const CLASSES_WITHOUT_VALUES: [&str; 11] = ["08", "0A", "25", "3F", "40", "42", "53", "55", "57", "58", "72"];
 
 /// The result of a conversation with the server.
 pub type Outcome<T> = Result<T, Failure>;
@@ -31,9 +30,7 @@ pub struct Refusal {
 impl Failure {
     pub fn lost(cause: impl std::fmt::Display) -> Self {
         let error = Error::transient(format!("the connection to PostgreSQL was lost: {cause}"));
-        error
-            .with_remedy("Check the network and the server's log, then run the command again.")
-            .into()
+        error.with_remedy("Check the network and the server's log, then run the command again.").into()
     }
 
     /// The server sent what its protocol does not allow.
@@ -62,8 +59,7 @@ impl Refusal {
     pub fn without_values(mut self) -> Self {
         let code = self.code.code();
         if self.code == SqlState::UNTRANSLATABLE_CHARACTER {
-            self.message =
-                "a value has a character that the server cannot convert to UTF-8".to_owned();
+            self.message = "a value has a character that the server cannot convert to UTF-8".to_owned();
         } else if !CLASSES_WITHOUT_VALUES.iter().any(|class| code.starts_with(class)) {
             self.message = format!(
                 "the server failed on a row with SQLSTATE {code}; its message may quote a value, and is in its log"
@@ -96,22 +92,14 @@ impl Refusal {
                 "Give the role (for a view, its owner) BYPASSRLS, or set `hidden_rows = \"skip\"` \
                  to copy only the rows that it can see."
             }
-            "28P01" => {
-                "Check the user name, and the password in the address, PGPASSWORD or ~/.pgpass."
-            }
-            "28000" => {
-                "Check the user name and `sslmode`, and that the server's pg_hba.conf admits this machine."
-            }
+            "28P01" => "Check the user name, and the password in the address, PGPASSWORD or ~/.pgpass.",
+            "28000" => "Check the user name and `sslmode`, and that the server's pg_hba.conf admits this machine.",
             "3D000" => "Check the database's name, which follows the last `/` of the address.",
             "42501" => "Ask the database's owner to grant that right.",
             "42P01" | "3F000" => "`waybill discover` lists the tables that exist now.",
             "53300" => "Wait for other sessions to end, or raise the limit on connections.",
-            "55P03" | "40P01" => {
-                "Another session has the table locked. Run the command again once it has finished."
-            }
-            "40001" => {
-                "On a standby, turn on hot_standby_feedback or raise max_standby_streaming_delay."
-            }
+            "55P03" | "40P01" => "Another session has the table locked. Run the command again once it has finished.",
+            "40001" => "On a standby, turn on hot_standby_feedback or raise max_standby_streaming_delay.",
             _ => return None,
         })
     }
@@ -144,16 +132,13 @@ impl From<io::Error> for Failure {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(refusal) = error.as_db_error() {
-            let (message, routine) =
-                (refusal.message().to_owned(), refusal.routine().unwrap_or_default().to_owned());
+            let (message, routine) = (refusal.message().to_owned(), refusal.routine().unwrap_or_default().to_owned());
             return Self::Server(Refusal { code: refusal.code().clone(), message, routine });
         }
         let is_bad_message = |cause: &io::Error| cause.kind() == io::ErrorKind::InvalidInput;
         match error.source() {
             None => Self::lost(error),
-            Some(cause) if cause.downcast_ref().is_some_and(|cause| !is_bad_message(cause)) => {
-                Self::lost(cause)
-            }
+            Some(cause) if cause.downcast_ref().is_some_and(|cause| !is_bad_message(cause)) => Self::lost(cause),
             Some(cause) => Error::failed(format!("{error}: {cause}")).into(),
         }
     }

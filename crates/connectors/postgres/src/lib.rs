@@ -26,9 +26,7 @@ pub const CONNECTOR: Connector = Connector {
     aliases: &["postgresql"],
     example: EXAMPLE,
     tested_against: "PostgreSQL 15",
-    source: Some(|endpoint| {
-        Ok(Arc::new(PostgresSource::new(endpoint, &Environment::of_process())?))
-    }),
+    source: Some(|endpoint| Ok(Arc::new(PostgresSource::new(endpoint, &Environment::of_process())?))),
     destination: None,
 };
 

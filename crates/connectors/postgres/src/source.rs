@@ -32,15 +32,10 @@ impl PostgresSource {
     pub fn new(endpoint: &Endpoint, environment: &Environment) -> Result<Self> {
         let max_connections = endpoint.max_connections.unwrap_or(DEFAULT_MAX_CONNECTIONS);
         if max_connections == 0 {
-            return Err(Error::usage("`max_connections` is 0")
-                .with_remedy("Allow at least one connection."));
+            return Err(Error::usage("`max_connections` is 0").with_remedy("Allow at least one connection."));
         }
         let pool = Arc::new(Pool::new(Address::resolve(endpoint, environment)?, max_connections));
-        Ok(Self {
-            watcher: Arc::new(Watcher::new(pool.clone())),
-            pool,
-            slice_pages: DEFAULT_SLICE_PAGES,
-        })
+        Ok(Self { watcher: Arc::new(Watcher::new(pool.clone())), pool, slice_pages: DEFAULT_SLICE_PAGES })
     }
 
     /// Cuts tables into slices of about this many pages.
@@ -83,9 +78,7 @@ impl Source for PostgresSource {
     }
 
     async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>> {
-        Ok(Box::new(
-            TableReading::open(&self.pool, &self.watcher, request, self.slice_pages).await?,
-        ))
+        Ok(Box::new(TableReading::open(&self.pool, &self.watcher, request, self.slice_pages).await?))
     }
 
     fn concurrency(&self) -> usize {

@@ -4,9 +4,8 @@ use std::{fmt::Write, mem, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal64Builder,
-        Decimal128Builder, Float64Builder, Int64Builder, StringBuilder,
-        TimestampMicrosecondBuilder,
+        ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal64Builder, Decimal128Builder, Float64Builder,
+        Int64Builder, StringBuilder, TimestampMicrosecondBuilder,
     },
     datatypes::DataType,
 };
@@ -70,11 +69,7 @@ impl BatchBuilder {
     pub fn finish(&mut self) -> Batch {
         self.bytes = 0;
         let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect();
-        Batch {
-            columns,
-            rows: mem::take(&mut self.rows),
-            odd_values: mem::take(&mut self.odd_values),
-        }
+        Batch { columns, rows: mem::take(&mut self.rows), odd_values: mem::take(&mut self.odd_values) }
     }
 }
 
@@ -117,9 +112,7 @@ macro_rules! with_builder {
             ColumnBuilder::Date($builder) => $action,
             ColumnBuilder::Timestamp { builder: $builder, .. } => $action,
             ColumnBuilder::Bytes($builder) => $action,
-            ColumnBuilder::Json($builder) | ColumnBuilder::Text { builder: $builder, .. } => {
-                $action
-            }
+            ColumnBuilder::Json($builder) | ColumnBuilder::Text { builder: $builder, .. } => $action,
         }
     };
 }
@@ -131,17 +124,11 @@ impl ColumnBuilder {
             (LogicalType::Int64, _) => Self::Integer(Int64Builder::new()),
             (LogicalType::Float64, _) => Self::Float(Float64Builder::new()),
             (LogicalType::Decimal { precision, scale }, arrow @ DataType::Decimal64(..)) => {
-                Self::NarrowDecimal {
-                    builder: Decimal64Builder::new().with_data_type(arrow),
-                    precision,
-                    scale,
-                }
+                Self::NarrowDecimal { builder: Decimal64Builder::new().with_data_type(arrow), precision, scale }
             }
-            (LogicalType::Decimal { precision, scale }, arrow) => Self::WideDecimal {
-                builder: Decimal128Builder::new().with_data_type(arrow),
-                precision,
-                scale,
-            },
+            (LogicalType::Decimal { precision, scale }, arrow) => {
+                Self::WideDecimal { builder: Decimal128Builder::new().with_data_type(arrow), precision, scale }
+            }
             (LogicalType::Date, _) => Self::Date(Date32Builder::new()),
             (LogicalType::Timestamp | LogicalType::TimestampTz, arrow) => Self::Timestamp {
                 builder: TimestampMicrosecondBuilder::new().with_data_type(arrow),
@@ -167,9 +154,7 @@ impl ColumnBuilder {
                 return Some(size_of::<i128>() - BYTES_PER_VALUE);
             }
             Self::Date(builder) => builder.append_value(values::date(value)?),
-            Self::Timestamp { builder, in_utc } => {
-                builder.append_value(values::timestamp(value, *in_utc)?)
-            }
+            Self::Timestamp { builder, in_utc } => builder.append_value(values::timestamp(value, *in_utc)?),
             Self::Bytes(builder) => {
                 let ValueRef::Blob(bytes) = value else { return None };
                 builder.append_value(bytes);
@@ -202,9 +187,7 @@ fn append_text(builder: &mut StringBuilder, value: ValueRef, quoted: bool) -> Op
                 .ok()?
                 .split('\'')
                 .enumerate()
-                .try_for_each(|(at, piece)| {
-                    write!(builder, "{}{piece}", if at == 0 { "'" } else { "''" })
-                })
+                .try_for_each(|(at, piece)| write!(builder, "{}{piece}", if at == 0 { "'" } else { "''" }))
                 .ok()?;
             "'"
         }

@@ -39,23 +39,17 @@ pub fn tables(session: &Session) -> Result<Vec<Table>> {
 pub fn definition(session: &Session, id: &TableId) -> Result<Definition> {
     match list(&session.connection, Some(&id.name)).explain()?.first() {
         Some(entry) => entry.describe(&session.connection).explain(),
-        None => Err(Error::failed("the database has no such table")
-            .with_remedy("`waybill discover` lists the tables.")),
+        None => {
+            Err(Error::failed("the database has no such table").with_remedy("`waybill discover` lists the tables."))
+        }
     }
 }
 
 /// The collations of a `WITHOUT ROWID` table's key that only its application knows.
-pub fn unknown_key_collations(
-    connection: &Connection,
-    table: &str,
-) -> rusqlite::Result<Vec<String>> {
+pub fn unknown_key_collations(connection: &Connection, table: &str) -> rusqlite::Result<Vec<String>> {
     let mut names = Vec::new();
-    connection.pragma(Some("main"), "index_xinfo", table, |row| {
-        text(row, "coll").map(|name| names.push(name))
-    })?;
-    names.retain(|name| {
-        !["BINARY", "NOCASE", "RTRIM"].iter().any(|built_in| name.eq_ignore_ascii_case(built_in))
-    });
+    connection.pragma(Some("main"), "index_xinfo", table, |row| text(row, "coll").map(|name| names.push(name)))?;
+    names.retain(|name| !["BINARY", "NOCASE", "RTRIM"].iter().any(|built_in| name.eq_ignore_ascii_case(built_in)));
     Ok(names)
 }
 
@@ -65,12 +59,7 @@ fn list(connection: &Connection, only: Option<&str>) -> rusqlite::Result<Vec<Ent
         let (name, kind) = (text(row, "name")?, text(row, "type")?);
         if kind != "shadow" && !name.to_ascii_lowercase().starts_with("sqlite_") {
             let kind = if kind == "table" { TableKind::Table } else { TableKind::View };
-            entries.push(Entry {
-                name,
-                kind,
-                is_without_rowid: row.get("wr")?,
-                is_strict: row.get("strict")?,
-            });
+            entries.push(Entry { name, kind, is_without_rowid: row.get("wr")?, is_strict: row.get("strict")? });
         }
         Ok(())
     };
@@ -94,8 +83,7 @@ impl Entry {
             if visibility == HIDDEN {
                 return Ok(());
             }
-            let (id, name, source_type) =
-                (row.get::<_, u32>("cid")? + 1, text(row, "name")?, text(row, "type")?);
+            let (id, name, source_type) = (row.get::<_, u32>("cid")? + 1, text(row, "name")?, text(row, "type")?);
             let ty = declared::logical_type(&source_type);
             if place_in_key > 0 {
                 key.push((place_in_key, name.clone()));
@@ -104,12 +92,7 @@ impl Entry {
             if self.is_strict && visibility == ORDINARY && ty.is_some() {
                 enforced.push(id);
             }
-            table.columns.push(Column {
-                id,
-                name,
-                ty: ty.unwrap_or(LogicalType::Text),
-                source_type,
-            });
+            table.columns.push(Column { id, name, ty: ty.unwrap_or(LogicalType::Text), source_type });
             Ok(())
         })?;
         key.sort();

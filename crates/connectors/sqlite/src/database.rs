@@ -22,9 +22,8 @@ use crate::errors::Explain;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// How many of SQLite's instructions run between two looks at whether a job is still wanted.
 const CANCEL_INTERVAL: i32 = 10_000;
-const READ_ONLY: OpenFlags = OpenFlags::SQLITE_OPEN_READ_ONLY
-    .union(OpenFlags::SQLITE_OPEN_NO_MUTEX)
-    .union(OpenFlags::SQLITE_OPEN_URI);
+const READ_ONLY: OpenFlags =
+    OpenFlags::SQLITE_OPEN_READ_ONLY.union(OpenFlags::SQLITE_OPEN_NO_MUTEX).union(OpenFlags::SQLITE_OPEN_URI);
 /// `BEGIN` alone takes no lock and fixes no moment; the first read does.
 const BEGIN: &str = "BEGIN; SELECT 1 FROM sqlite_schema LIMIT 1";
 
@@ -57,10 +56,7 @@ impl Database {
     ) -> Job<T> {
         let (database, wanted) = (self.clone(), Arc::new(()));
         let watch = Arc::downgrade(&wanted);
-        Job {
-            task: tokio::task::spawn_blocking(move || database.run(watch, work)),
-            _wanted: wanted,
-        }
+        Job { task: tokio::task::spawn_blocking(move || database.run(watch, work)), _wanted: wanted }
     }
 
     fn run<T>(&self, wanted: Weak<()>, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
@@ -77,15 +73,11 @@ impl Database {
     fn begin(&self, wanted: Weak<()>) -> Result<Session> {
         let (path, file) = locate(&self.path)?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let mut session =
-            match idle.filter(|idle| idle.path == path && idle.file.ino() == file.ino()) {
-                Some(idle) => idle,
-                None => Session::connect(path, file).explain()?,
-            };
-        session
-            .connection
-            .progress_handler(CANCEL_INTERVAL, Some(move || wanted.strong_count() == 0))
-            .explain()?;
+        let mut session = match idle.filter(|idle| idle.path == path && idle.file.ino() == file.ino()) {
+            Some(idle) => idle,
+            None => Session::connect(path, file).explain()?,
+        };
+        session.connection.progress_handler(CANCEL_INTERVAL, Some(move || wanted.strong_count() == 0)).explain()?;
         session.connection.execute_batch(BEGIN).explain()?;
         Ok(session)
     }
@@ -126,9 +118,8 @@ impl Session {
         if self.takes_locks || stamp(&locate(&self.path)?.1) == stamp(&self.file) {
             return Ok(());
         }
-        Err(Error::transient("the file changed while it was read").with_remedy(
-            "Run Waybill as the file's owner, so that it can take part in SQLite's locking.",
-        ))
+        Err(Error::transient("the file changed while it was read")
+            .with_remedy("Run Waybill as the file's owner, so that it can take part in SQLite's locking."))
     }
 }
 
@@ -141,18 +132,13 @@ fn locate(path: &Path) -> Result<(PathBuf, Metadata)> {
     };
     match inspect() {
         Ok((path, file)) if file.is_file() => Ok((path, file)),
-        Ok((_, other)) => Err(Error::failed(if other.is_dir() {
-            "it is a folder"
-        } else {
-            "it is not a regular file"
-        })
-        .with_remedy("Name the database file itself, as in `sqlite:data/app.db`.")),
-        Err(cause)
-            if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-        {
-            Err(Error::failed("there is no such file").with_remedy(
-                "Check the path after `sqlite:`. A relative one starts at the project's folder.",
-            ))
+        Ok((_, other)) => {
+            Err(Error::failed(if other.is_dir() { "it is a folder" } else { "it is not a regular file" })
+                .with_remedy("Name the database file itself, as in `sqlite:data/app.db`."))
+        }
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(Error::failed("there is no such file")
+                .with_remedy("Check the path after `sqlite:`. A relative one starts at the project's folder."))
         }
         Err(cause) => Err(Error::from_cause(&cause)),
     }
@@ -164,10 +150,7 @@ fn locate(path: &Path) -> Result<(PathBuf, Metadata)> {
 fn may_make_side_files(path: &Path, file: &Metadata) -> bool {
     let user = rustix::process::geteuid();
     (user.is_root() || user.as_raw() == file.uid())
-        && path
-            .ancestors()
-            .take(2)
-            .all(|file_or_folder| access(file_or_folder, Access::WRITE_OK).is_ok())
+        && path.ancestors().take(2).all(|file_or_folder| access(file_or_folder, Access::WRITE_OK).is_ok())
 }
 
 /// Whether the file is in WAL mode and holds all its data itself, as when no program has it open.
@@ -182,7 +165,6 @@ fn is_closed_wal_database(path: &Path) -> rusqlite::Result<bool> {
     let probe = Connection::open_with_flags(path, READ_ONLY)?;
     probe.busy_timeout(Duration::ZERO)?;
     let outcome = probe.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA schema_version");
-    Ok(outcome.is_err_and(|error| {
-        error.sqlite_error().is_some_and(|e| e.extended_code.get() == ffi::SQLITE_IOERR_LOCK)
-    }))
+    Ok(outcome
+        .is_err_and(|error| error.sqlite_error().is_some_and(|e| e.extended_code.get() == ffi::SQLITE_IOERR_LOCK)))
 }

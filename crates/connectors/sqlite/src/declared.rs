@@ -9,9 +9,7 @@ pub fn logical_type(declaration: &str) -> Option<LogicalType> {
     Some(match name.split_whitespace().collect::<Vec<_>>()[..] {
         ["BOOL" | "BOOLEAN"] => LogicalType::Boolean,
         ["DATE"] => LogicalType::Date,
-        ["DATETIME" | "TIMESTAMP"] | ["TIMESTAMP", "WITHOUT", "TIME", "ZONE"] => {
-            LogicalType::Timestamp
-        }
+        ["DATETIME" | "TIMESTAMP"] | ["TIMESTAMP", "WITHOUT", "TIME", "ZONE"] => LogicalType::Timestamp,
         ["TIMESTAMPTZ"] | ["TIMESTAMP", "WITH", "TIME", "ZONE"] => LogicalType::TimestampTz,
         ["JSON" | "JSONB"] => LogicalType::Json,
         ["DECIMAL" | "NUMERIC"] => decimal(arguments).unwrap_or(LogicalType::Float64),
@@ -28,10 +26,7 @@ pub fn by_affinity(declaration: &str) -> Option<LogicalType> {
         (&["REAL", "FLOA", "DOUB"], LogicalType::Float64),
     ];
     let declaration = declaration.to_ascii_uppercase();
-    rules
-        .iter()
-        .find(|(parts, _)| parts.iter().any(|part| declaration.contains(part)))
-        .map(|(_, ty)| *ty)
+    rules.iter().find(|(parts, _)| parts.iter().any(|part| declaration.contains(part))).map(|(_, ty)| *ty)
 }
 
 /// Reads `10, 2)` or `10)`.

@@ -57,9 +57,7 @@ fn transcode(bytes: &[u8], order: fn([u8; 2]) -> u16, out: &mut Vec<u8>) {
     for decoded in char::decode_utf16(bytes.as_chunks().0.iter().copied().map(order)) {
         match decoded.map_err(|error| error.unpaired_surrogate()) {
             Ok(character) => out.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
-            Err(half) => {
-                out.extend([0xed, 0x80 | (half >> 6 & 0x3f) as u8, 0x80 | (half & 0x3f) as u8])
-            }
+            Err(half) => out.extend([0xed, 0x80 | (half >> 6 & 0x3f) as u8, 0x80 | (half & 0x3f) as u8]),
         }
     }
 }

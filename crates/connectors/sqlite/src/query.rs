@@ -47,10 +47,7 @@ impl Query {
 
     /// Some columns of the chosen rows.
     pub fn select<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> String {
-        let names: Vec<_> = columns
-            .into_iter()
-            .map(|column| self.encoding.expression(quote(&column.name)))
-            .collect();
+        let names: Vec<_> = columns.into_iter().map(|column| self.encoding.expression(quote(&column.name))).collect();
         format!("SELECT {} FROM {}{}", names.join(", "), self.table, self.restriction(None))
     }
 
@@ -69,19 +66,13 @@ impl Query {
     /// The line break ends a comment at the end of the user's condition.
     fn restriction(&self, ours: Option<&str>) -> String {
         let conditions: Vec<_> = self.filter.as_deref().into_iter().chain(ours).collect();
-        if conditions.is_empty() {
-            String::new()
-        } else {
-            format!(" WHERE ({}\n)", conditions.join("\n) AND ("))
-        }
+        if conditions.is_empty() { String::new() } else { format!(" WHERE ({}\n)", conditions.join("\n) AND (")) }
     }
 
     /// SQLite will not open a `WITHOUT ROWID` table unless it has its key's collations, though a plain
     /// scan compares nothing. A condition or a view would compare, and so never gets a stand-in.
     fn stand_in_for_collations(&self, session: &Session) -> rusqlite::Result<()> {
-        for name in
-            catalog::unknown_key_collations(&session.connection, &self.definition.table.id.name)?
-        {
+        for name in catalog::unknown_key_collations(&session.connection, &self.definition.table.id.name)? {
             session.retire();
             session.connection.create_collation(name.as_str(), str::cmp)?;
             // SQLite remembers that the key was unusable until it reads the schema again.
@@ -94,16 +85,14 @@ impl Query {
     /// no row. That is switched off for the condition alone, since old views rely on it.
     fn check_filter(&self, connection: &Connection, filter: &str) -> rusqlite::Result<()> {
         let compile = |from: &str, condition: &str| {
-            let statement =
-                connection.prepare(&format!("SELECT 1 FROM {from} WHERE {condition}"))?;
+            let statement = connection.prepare(&format!("SELECT 1 FROM {from} WHERE {condition}"))?;
             match statement.parameter_count() {
                 0 => Ok(()),
                 wanted => Err(rusqlite::Error::InvalidParameterCount(0, wanted)),
             }
         };
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
-        let from =
-            if compile(&self.table, "1").is_ok() { self.table.clone() } else { self.look_alike() };
+        let from = if compile(&self.table, "1").is_ok() { self.table.clone() } else { self.look_alike() };
         // Only a whole expression compiles both with and without parentheses around it.
         let outcome = compile(&from, &format!("CASE WHEN {filter}\nTHEN 1 END"))
             .and_then(|()| compile(&from, &format!("({filter}\n)")));
@@ -113,12 +102,7 @@ impl Query {
 
     /// A subquery with the table's name and columns.
     fn look_alike(&self) -> String {
-        let columns = self
-            .definition
-            .table
-            .columns
-            .iter()
-            .map(|column| format!("NULL AS {}", quote(&column.name)));
+        let columns = self.definition.table.columns.iter().map(|column| format!("NULL AS {}", quote(&column.name)));
         format!("(SELECT {}) AS {}", columns.collect::<Vec<_>>().join(", "), self.table)
     }
 }
@@ -129,7 +113,6 @@ pub fn quote(name: &str) -> String {
 }
 
 fn bad_filter(cause: String) -> Error {
-    Error::usage(format!("SQLite does not accept `where`: {cause}")).with_remedy(
-        "Write one condition, with text in single quotes and no `;`, such as `region = 'EU'`.",
-    )
+    Error::usage(format!("SQLite does not accept `where`: {cause}"))
+        .with_remedy("Write one condition, with text in single quotes and no `;`, such as `region = 'EU'`.")
 }

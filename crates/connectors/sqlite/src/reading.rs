@@ -77,26 +77,15 @@ impl Reading for TableReading {
     }
 }
 
-fn copy(
-    session: &Session,
-    request: &ReadRequest,
-    announce: oneshot::Sender<Header>,
-    outlet: &Outlet,
-) -> Result<()> {
+fn copy(session: &Session, request: &ReadRequest, announce: oneshot::Sender<Header>, outlet: &Outlet) -> Result<()> {
     let query = Query::plan(session, request)?;
     let survey = survey::run(&session.connection, &query).explain()?;
     let mut header = Header { statement: query.copy(), shape: query.shape, rows: survey.rows };
-    header
-        .shape
-        .columns
-        .iter_mut()
-        .zip(&survey.forms)
-        .for_each(|(column, form)| column.ty = form.ty);
+    header.shape.columns.iter_mut().zip(&survey.forms).for_each(|(column, form)| column.ty = form.ty);
     let mut statement = session.connection.prepare(&header.statement).explain()?;
     announce.send(header).map_err(|_| stopped())?;
 
-    let (mut rows, mut batch) =
-        (statement.raw_query(), BatchBuilder::new(&survey.forms, query.encoding));
+    let (mut rows, mut batch) = (statement.raw_query(), BatchBuilder::new(&survey.forms, query.encoding));
     while let Some(row) = rows.next().explain()? {
         batch.append(row).explain()?;
         if batch.bytes() >= BATCH_BYTES {

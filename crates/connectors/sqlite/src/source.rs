@@ -35,9 +35,8 @@ impl Source for SqliteSource {
     async fn check(&self, requests: &[ReadRequest]) -> Result<Vec<(TableId, Error)>> {
         let requests = requests.to_vec();
         let job = self.0.spawn(move |session| {
-            let problem = |request: ReadRequest| {
-                Query::plan(session, &request).err().map(|error| (request.table, error))
-            };
+            let problem =
+                |request: ReadRequest| Query::plan(session, &request).err().map(|error| (request.table, error));
             Ok(requests.into_iter().filter_map(problem).collect())
         });
         job.finish().await

@@ -30,29 +30,23 @@ pub struct Survey {
 /// only the rest, and those whose text must be parsed, are looked at here.
 pub fn run(connection: &Connection, query: &Query) -> rusqlite::Result<Survey> {
     let columns = &query.shape.columns;
-    let mut doubtful: Vec<usize> = (0..columns.len())
-        .filter(|at| !query.definition.enforced.contains(&columns[*at].id))
-        .collect();
-    let conditions: Vec<String> =
-        doubtful.iter().filter_map(|at| misfit_condition(&columns[*at])).collect();
+    let mut doubtful: Vec<usize> =
+        (0..columns.len()).filter(|at| !query.definition.enforced.contains(&columns[*at].id)).collect();
+    let conditions: Vec<String> = doubtful.iter().filter_map(|at| misfit_condition(&columns[*at])).collect();
     // A view's values need not have its columns' affinity.
     let is_stored = query.definition.table.kind == TableKind::Table;
     if is_stored && !any_row_meets(connection, query, &conditions)? {
         doubtful.retain(|at| misfit_condition(&columns[*at]).is_none());
     }
 
-    let mut forms: Vec<Form> =
-        columns.iter().map(|column| Form { ty: column.ty, quotes_text: false }).collect();
+    let mut forms: Vec<Form> = columns.iter().map(|column| Form { ty: column.ty, quotes_text: false }).collect();
     if doubtful.is_empty() {
-        let count =
-            |sql: String| connection.query_one(&sql, [], |row| row.get(0).map(i64::cast_unsigned));
+        let count = |sql: String| connection.query_one(&sql, [], |row| row.get(0).map(i64::cast_unsigned));
         return Ok(Survey { forms, rows: query.quick_count().map(count).transpose()? });
     }
-    let watch =
-        |at: &usize| Evidence::new(&columns[*at], query.shape.key.contains(&columns[*at].name));
+    let watch = |at: &usize| Evidence::new(&columns[*at], query.shape.key.contains(&columns[*at].name));
     let mut evidence: Vec<Evidence> = doubtful.iter().map(watch).collect();
-    let mut statement =
-        connection.prepare(&query.select(doubtful.iter().map(|at| &columns[*at])))?;
+    let mut statement = connection.prepare(&query.select(doubtful.iter().map(|at| &columns[*at])))?;
     let (mut rows, mut count, mut scratch) = (statement.raw_query(), 0, Vec::new());
     while let Some(row) = rows.next()? {
         for (at, column) in evidence.iter_mut().enumerate() {
@@ -80,11 +74,7 @@ fn misfit_condition(column: &Column) -> Option<String> {
     })
 }
 
-fn any_row_meets(
-    connection: &Connection,
-    query: &Query,
-    conditions: &[String],
-) -> rusqlite::Result<bool> {
+fn any_row_meets(connection: &Connection, query: &Query, conditions: &[String]) -> rusqlite::Result<bool> {
     for some in conditions.chunks(CONDITIONS_PER_STATEMENT) {
         if connection.prepare(&query.any(&some.join(" OR ")))?.exists([])? {
             return Ok(true);
@@ -109,13 +99,9 @@ impl Evidence {
     fn new(column: &Column, is_key: bool) -> Self {
         use LogicalType::{Bytes, Date, Float64, Int64, Timestamp, TimestampTz};
         let mut candidates = vec![column.ty];
-        let times: &[_] = if matches!(column.ty, Date | Timestamp | TimestampTz) {
-            &[Timestamp, TimestampTz]
-        } else {
-            &[]
-        };
-        candidates
-            .extend(times.iter().chain(&[Int64, Float64, Bytes]).filter(|ty| **ty != column.ty));
+        let times: &[_] =
+            if matches!(column.ty, Date | Timestamp | TimestampTz) { &[Timestamp, TimestampTz] } else { &[] };
+        candidates.extend(times.iter().chain(&[Int64, Float64, Bytes]).filter(|ty| **ty != column.ty));
         Self { candidates, is_key, ..Self::default() }
     }
 
@@ -135,8 +121,7 @@ impl Evidence {
     /// `1` and `'1'` may both arrive as `1`, except in a key, where they are two rows.
     fn form(&self) -> Form {
         let ty = self.candidates.first().copied().unwrap_or(LogicalType::Text);
-        let is_ambiguous = (self.has_blob && self.has_text_like_blob)
-            || (self.has_number && self.has_text_like_number);
+        let is_ambiguous = (self.has_blob && self.has_text_like_blob) || (self.has_number && self.has_text_like_number);
         Form { ty, quotes_text: is_ambiguous && ty == LogicalType::Text }
     }
 }

@@ -52,9 +52,7 @@ pub fn whole_number(value: ValueRef) -> Option<i64> {
 pub fn float(value: ValueRef) -> Option<f64> {
     match value {
         ValueRef::Real(number) => Some(number),
-        ValueRef::Integer(number) if number.unsigned_abs() <= MAX_FLOAT_INTEGER => {
-            Some(number as f64)
-        }
+        ValueRef::Integer(number) if number.unsigned_abs() <= MAX_FLOAT_INTEGER => Some(number as f64),
         _ => None,
     }
 }
@@ -101,8 +99,7 @@ pub fn date(value: ValueRef) -> Option<i32> {
 pub fn timestamp(value: ValueRef, in_utc: bool) -> Option<i64> {
     let ValueRef::Text(mut text) = value else { return None };
     if in_utc {
-        let local =
-            ["Z", "+00:00", "+00"].iter().find_map(|zone| text.strip_suffix(zone.as_bytes()))?;
+        let local = ["Z", "+00:00", "+00"].iter().find_map(|zone| text.strip_suffix(zone.as_bytes()))?;
         text = local.strip_suffix(b" ").unwrap_or(local);
     }
     let (day, time) = text.split_at_checked(10)?;
@@ -117,12 +114,7 @@ pub fn timestamp(value: ValueRef, in_utc: bool) -> Option<i64> {
 /// The start of a day, in seconds since 1970.
 fn midnight(text: &[u8]) -> Option<i64> {
     let [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = *text else { return None };
-    let day = Date::new(
-        number(&[y1, y2, y3, y4])? as i16,
-        number(&[m1, m2])? as i8,
-        number(&[d1, d2])? as i8,
-    )
-    .ok()?;
+    let day = Date::new(number(&[y1, y2, y3, y4])? as i16, number(&[m1, m2])? as i8, number(&[d1, d2])? as i8).ok()?;
     Some(day.duration_since(EPOCH).as_secs())
 }
 
@@ -139,14 +131,11 @@ fn time_of_day(text: &[u8]) -> Option<i64> {
         _ => return None,
     };
     let (hour, minute) = (number(&[h1, h2])?, number(&[m1, m2])?);
-    (hour < 24 && minute < 60 && second < 60)
-        .then_some(((hour * 60 + minute) * 60 + second) * 1_000_000 + micros)
+    (hour < 24 && minute < 60 && second < 60).then_some(((hour * 60 + minute) * 60 + second) * 1_000_000 + micros)
 }
 
 fn number(digits: &[u8]) -> Option<i64> {
-    digits.iter().try_fold(0, |sum, digit| {
-        digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))
-    })
+    digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0')))
 }
 
 /// A column declared `JSON` has numeric affinity, so SQLite stores the document `12` as a number.

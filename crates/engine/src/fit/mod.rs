@@ -13,10 +13,7 @@ use std::{
 };
 
 use arrow::{
-    array::{
-        Array, ArrayRef, AsArray, BooleanArray, Date32Array, RecordBatch, StringArray,
-        TimestampMicrosecondArray,
-    },
+    array::{Array, ArrayRef, AsArray, BooleanArray, Date32Array, RecordBatch, StringArray, TimestampMicrosecondArray},
     compute::{CastOptions, cast_with_options, interleave, nullif},
     datatypes::Schema,
     error::ArrowError,
@@ -27,9 +24,7 @@ use waybill_core::{
     destination::{Capabilities, Cargo, Layout},
     source::{BATCH_BYTES, OddValue, Oddity},
 };
-use waybill_package::{
-    Manifest, PackageStore, Part, parquet_writer, read_odd_values, value_widths,
-};
+use waybill_package::{Manifest, PackageStore, Part, parquet_writer, read_odd_values, value_widths};
 
 use self::{
     rejects::{Misfit, RejectWriter},
@@ -47,39 +42,21 @@ pub(crate) struct Fitting {
 
 impl Fitting {
     /// The files to load, and how many rejects they hold. Those that had to be written are in `scratch`.
-    pub fn fit(
-        &self,
-        manifest: &Manifest,
-        store: &PackageStore,
-        scratch: &Path,
-    ) -> Result<(Cargo, u64)> {
-        let (mut cargo, mut rejects) =
-            (Cargo { source: manifest.source.address.clone(), ..Cargo::default() }, 0);
+    pub fn fit(&self, manifest: &Manifest, store: &PackageStore, scratch: &Path) -> Result<(Cargo, u64)> {
+        let (mut cargo, mut rejects) = (Cargo { source: manifest.source.address.clone(), ..Cargo::default() }, 0);
         let copy = manifest.id().copy;
-        let same_types = self
-            .shape
-            .columns
-            .iter()
-            .zip(&self.layout.columns)
-            .all(|(from, (_, to))| from.ty == *to);
+        let same_types = self.shape.columns.iter().zip(&self.layout.columns).all(|(from, (_, to))| from.ty == *to);
         for part in &manifest.parts {
             cargo.origins.push(part.origin.clone());
             let input = store.path(&copy, &part.data);
-            if same_types
-                && part.odd_values.is_none()
-                && part.widest_value <= self.capabilities.max_value_bytes
-            {
+            if same_types && part.odd_values.is_none() && part.widest_value <= self.capabilities.max_value_bytes {
                 cargo.files.push(input);
                 continue;
             }
-            let odd_values =
-                part.odd_values.as_ref().map(|file| read_odd_values(&store.path(&copy, file)));
+            let odd_values = part.odd_values.as_ref().map(|file| read_odd_values(&store.path(&copy, file)));
             let output = scratch.join(&part.data.name);
-            let rewritten =
-                self.rewrite(part, &input, odd_values.transpose()?.unwrap_or_default(), &output);
-            if let Some((file, count)) =
-                rewritten.context(format_args!("cannot write in {}", scratch.display()))?
-            {
+            let rewritten = self.rewrite(part, &input, odd_values.transpose()?.unwrap_or_default(), &output);
+            if let Some((file, count)) = rewritten.context(format_args!("cannot write in {}", scratch.display()))? {
                 cargo.rejects.push(file);
                 rejects += count;
             }
@@ -95,15 +72,12 @@ impl Fitting {
         odd_values: Vec<OddValue>,
         output: &Path,
     ) -> parquet::errors::Result<Option<(PathBuf, u64)>> {
-        let batch_rows =
-            (BATCH_BYTES / part.widest_value.max(self.layout.columns.len() * 16)).max(1);
-        let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(input)?)?
-            .with_batch_size(batch_rows);
+        let batch_rows = (BATCH_BYTES / part.widest_value.max(self.layout.columns.len() * 16)).max(1);
+        let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(input)?)?.with_batch_size(batch_rows);
         let fields: Vec<_> = self.layout.columns.iter().map(|(name, ty)| ty.field(name)).collect();
         let schema = Arc::new(Schema::new(fields));
         let mut writer = parquet_writer(File::create(output)?, schema.clone())?;
-        let mut rejects =
-            RejectWriter::new(self, &part.origin, &output.with_extension("rejects.parquet"));
+        let mut rejects = RejectWriter::new(self, &part.origin, &output.with_extension("rejects.parquet"));
 
         let (mut odd_values, mut first_row) = (odd_values.into_iter().peekable(), 0);
         for batch in batches.build()? {
@@ -137,24 +111,17 @@ struct Rows<'a> {
 
 impl Rows<'_> {
     fn fit_column(&self, column: usize, misfits: &mut Vec<Misfit>) -> Result<ArrayRef, ArrowError> {
-        let (from, to) =
-            (self.fitting.shape.columns[column].ty, self.fitting.layout.columns[column].1);
+        let (from, to) = (self.fitting.shape.columns[column].ty, self.fitting.layout.columns[column].1);
         let original = self.batch.column(column);
         let mut array = match to {
             _ if from == to => original.clone(),
             LogicalType::Text => spell(original, from)?,
-            _ => cast_with_options(
-                original,
-                &to.arrow(),
-                &CastOptions { safe: false, ..CastOptions::default() },
-            )?,
+            _ => cast_with_options(original, &to.arrow(), &CastOptions { safe: false, ..CastOptions::default() })?,
         };
-        let mut reject = |row, reason, value| {
-            self.key_of(row).map(|key| misfits.push(Misfit { key, column, reason, value }))
-        };
+        let mut reject =
+            |row, reason, value| self.key_of(row).map(|key| misfits.push(Misfit { key, column, reason, value }));
 
-        let (placeable, lost): (Vec<_>, Vec<_>) =
-            self.odd_values[column].iter().partition(|odd| self.holds(to, odd));
+        let (placeable, lost): (Vec<_>, Vec<_>) = self.odd_values[column].iter().partition(|odd| self.holds(to, odd));
         if !placeable.is_empty() {
             array = put_back(&array, to, &placeable)?;
         }
@@ -167,8 +134,7 @@ impl Rows<'_> {
         }
 
         let limit = self.fitting.capabilities.max_value_bytes;
-        let too_long: Vec<_> =
-            value_widths(&array).enumerate().filter(|(_, width)| *width > limit).collect();
+        let too_long: Vec<_> = value_widths(&array).enumerate().filter(|(_, width)| *width > limit).collect();
         if too_long.is_empty() {
             return Ok(array);
         }
@@ -176,10 +142,7 @@ impl Rows<'_> {
             let reason = format!("{width} bytes, over the warehouse's limit of {limit}");
             reject(row, reason, self.text_of(column, row)?.unwrap_or_default())?;
         }
-        nullif(
-            &array,
-            &value_widths(&array).map(|width| Some(width > limit)).collect::<BooleanArray>(),
-        )
+        nullif(&array, &value_widths(&array).map(|width| Some(width > limit)).collect::<BooleanArray>())
     }
 
     /// Whether the destination's `ty` holds a value that Arrow's did not.
@@ -200,8 +163,7 @@ impl Rows<'_> {
         if let Ok(at) = odd_values.binary_search_by_key(&row, |odd| odd.row) {
             return Ok(Some(odd_values[at].text.to_string()));
         }
-        let text =
-            spell(&self.batch.column(column).slice(row, 1), self.fitting.shape.columns[column].ty)?;
+        let text = spell(&self.batch.column(column).slice(row, 1), self.fitting.shape.columns[column].ty)?;
         Ok(text.is_valid(0).then(|| text.as_string::<i32>().value(0).to_owned()))
     }
 
@@ -209,8 +171,7 @@ impl Rows<'_> {
     fn key_of(&self, row: usize) -> Result<Option<String>, ArrowError> {
         let Fitting { shape, layout, .. } = self.fitting;
         let mut members = Vec::new();
-        for (column, (name, _)) in
-            layout.columns.iter().enumerate().filter(|(_, (name, _))| layout.key.contains(name))
+        for (column, (name, _)) in layout.columns.iter().enumerate().filter(|(_, (name, _))| layout.key.contains(name))
         {
             let value = match self.text_of(column, row)? {
                 Some(digits) if LogicalType::Int64.holds(shape.columns[column].ty) => digits,
@@ -223,23 +184,13 @@ impl Rows<'_> {
 }
 
 /// Puts odd values in the place of their NULLs: as text, or as a time type's extremes.
-fn put_back(
-    array: &ArrayRef,
-    ty: LogicalType,
-    odd_values: &[&OddValue],
-) -> Result<ArrayRef, ArrowError> {
+fn put_back(array: &ArrayRef, ty: LogicalType, odd_values: &[&OddValue]) -> Result<ArrayRef, ArrowError> {
     let signs = odd_values.iter().map(|odd| if odd.oddity == Oddity::Infinity { 1 } else { -1 });
     let values: ArrayRef = match ty {
-        LogicalType::Text => {
-            Arc::new(StringArray::from_iter_values(odd_values.iter().map(|odd| &odd.text)))
-        }
-        LogicalType::Date => {
-            Arc::new(Date32Array::from_iter_values(signs.map(|sign| sign * i32::MAX)))
-        }
+        LogicalType::Text => Arc::new(StringArray::from_iter_values(odd_values.iter().map(|odd| &odd.text))),
+        LogicalType::Date => Arc::new(Date32Array::from_iter_values(signs.map(|sign| sign * i32::MAX))),
         _ => {
-            let extremes = TimestampMicrosecondArray::from_iter_values(
-                signs.map(|sign| i64::from(sign) * i64::MAX),
-            );
+            let extremes = TimestampMicrosecondArray::from_iter_values(signs.map(|sign| i64::from(sign) * i64::MAX));
             Arc::new(extremes.with_data_type(ty.arrow()))
         }
     };

@@ -7,9 +7,7 @@ use std::{
 };
 
 use arrow::{
-    array::{
-        ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-    },
+    array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray},
     datatypes::{Schema, SchemaRef},
 };
 use parquet::{arrow::ArrowWriter, errors::Result};
@@ -38,8 +36,7 @@ pub(super) struct RejectWriter<'a> {
 
 impl<'a> RejectWriter<'a> {
     pub fn new(fitting: &'a Fitting, origin: &'a Origin, path: &Path) -> Self {
-        let schema =
-            Arc::new(Schema::new(REJECT_COLUMNS.map(|(name, ty)| ty.field(name)).to_vec()));
+        let schema = Arc::new(Schema::new(REJECT_COLUMNS.map(|(name, ty)| ty.field(name)).to_vec()));
         Self { fitting, origin, path: path.to_owned(), schema, writer: None, count: 0 }
     }
 
@@ -58,15 +55,9 @@ impl<'a> RejectWriter<'a> {
             Arc::new(misfits.iter().map(|misfit| of(misfit).map(cut)).collect::<StringArray>())
         };
         let id = |misfit: &Misfit| {
-            fingerprint(
-                &[lane, misfit.key.as_deref().unwrap_or_default(), &column(misfit), &misfit.value],
-                16,
-            )
+            fingerprint(&[lane, misfit.key.as_deref().unwrap_or_default(), &column(misfit), &misfit.value], 16)
         };
-        let read_at = TimestampMicrosecondArray::from_value(
-            self.origin.read_at.as_microsecond(),
-            misfits.len(),
-        );
+        let read_at = TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), misfits.len());
         let columns = vec![
             texts(&|misfit| Some(id(misfit))),
             texts(&|_| Some(lane.clone())),

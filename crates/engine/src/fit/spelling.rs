@@ -5,9 +5,7 @@ use std::sync::Arc;
 use arrow::{
     array::{Array, ArrayRef, AsArray, StringArray},
     compute::cast,
-    datatypes::{
-        DataType, Date32Type, Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
-    },
+    datatypes::{DataType, Date32Type, Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType},
     error::ArrowError,
 };
 use waybill_core::{LogicalType, text};
@@ -15,21 +13,13 @@ use waybill_core::{LogicalType, text};
 /// Spells an array of type `ty`. NULL stays NULL.
 pub(super) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, ArrowError> {
     let each = |spell: &dyn Fn(usize) -> String| -> Result<ArrayRef, ArrowError> {
-        Ok(Arc::new(
-            (0..array.len())
-                .map(|at| array.is_valid(at).then(|| spell(at)))
-                .collect::<StringArray>(),
-        ))
+        Ok(Arc::new((0..array.len()).map(|at| array.is_valid(at).then(|| spell(at))).collect::<StringArray>()))
     };
     let micros = |at| array.as_primitive::<TimestampMicrosecondType>().value(at).into();
     match ty {
         LogicalType::Bytes => each(&|at| text::bytes(array.as_binary::<i32>().value(at))),
-        LogicalType::Date => {
-            each(&|at| text::date(array.as_primitive::<Date32Type>().value(at).into()))
-        }
-        LogicalType::Time => {
-            each(&|at| text::time(array.as_primitive::<Time64MicrosecondType>().value(at) as u64))
-        }
+        LogicalType::Date => each(&|at| text::date(array.as_primitive::<Date32Type>().value(at).into())),
+        LogicalType::Time => each(&|at| text::time(array.as_primitive::<Time64MicrosecondType>().value(at) as u64)),
         LogicalType::Timestamp => each(&|at| text::timestamp(micros(at), "")),
         LogicalType::TimestampTz => each(&|at| text::timestamp(micros(at), "+00")),
         LogicalType::Uuid => each(&|at| {
@@ -38,8 +28,7 @@ pub(super) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, Arrow
         }),
         LogicalType::Interval => each(&|at| {
             let members = array.as_struct().columns();
-            let [months, days] =
-                [0, 1].map(|member| members[member].as_primitive::<Int32Type>().value(at));
+            let [months, days] = [0, 1].map(|member| members[member].as_primitive::<Int32Type>().value(at));
             let micros = members[2].as_primitive::<Int64Type>().value(at);
             let sign = if micros < 0 { "-" } else { "" };
             format!("{months} mons {days} days {sign}{}", text::time(micros.unsigned_abs()))

@@ -38,14 +38,7 @@ impl Dock {
     pub fn new(backlog_bytes: u64) -> (Self, Arrivals) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let backlog_limit = (backlog_bytes >> 20).clamp(1, 1 << 28) as u32;
-        (
-            Self {
-                sender,
-                backlog: Arc::new(Semaphore::new(backlog_limit as usize)),
-                backlog_limit,
-            },
-            Arrivals(receiver),
-        )
+        (Self { sender, backlog: Arc::new(Semaphore::new(backlog_limit as usize)), backlog_limit }, Arrivals(receiver))
     }
 
     /// Queues a package, once there is room. If the loader has stopped, it simply waits on disk.
@@ -76,8 +69,7 @@ impl Arrivals {
                     packages.retain(|earlier| earlier.epoch == manifest.epoch);
                     packages.push(manifest);
                 }
-                None => batch
-                    .push(Consignment { table: manifest.table.clone(), packages: vec![manifest] }),
+                None => batch.push(Consignment { table: manifest.table.clone(), packages: vec![manifest] }),
             }
         }
         Some((batch, rooms))

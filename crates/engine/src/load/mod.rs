@@ -42,38 +42,19 @@ pub(crate) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(
-        pipeline: &'a Pipeline,
-        destination: &'a dyn Destination,
-        placement: &'a Placement,
-    ) -> Self {
-        Self {
-            pipeline,
-            destination,
-            targets: &placement.targets,
-            lanes: Mutex::new(Some(placement.lanes.clone())),
-        }
+    pub fn new(pipeline: &'a Pipeline, destination: &'a dyn Destination, placement: &'a Placement) -> Self {
+        Self { pipeline, destination, targets: &placement.targets, lanes: Mutex::new(Some(placement.lanes.clone())) }
     }
 
     /// Loads what arrives until every dock is gone or the run is cancelled. `room` is how many bytes
     /// of loaded packages may still be kept.
-    pub async fn run(
-        &self,
-        mut arrivals: Arrivals,
-        mut waiting: HashMap<TableId, Notifier>,
-        mut room: u64,
-    ) {
+    pub async fn run(&self, mut arrivals: Arrivals, mut waiting: HashMap<TableId, Notifier>, mut room: u64) {
         let cancel = &self.pipeline.cancel;
-        while let Some(Some((mut batch, _room))) =
-            cancel.run_until_cancelled(arrivals.next_batch()).await
-        {
-            batch.retain(|consignment| {
-                waiting.get(&consignment.table).is_some_and(|lane| !lane.is_closed())
-            });
+        while let Some(Some((mut batch, _room))) = cancel.run_until_cancelled(arrivals.next_batch()).await {
+            batch.retain(|consignment| waiting.get(&consignment.table).is_some_and(|lane| !lane.is_closed()));
             let mut together = self.load_patiently(&batch).await;
             // Whose fault it was shows when each lane goes alone, unless it was the destination's.
-            let goes_alone =
-                batch.len() > 1 && together.as_ref().is_err_and(|error| !error.is_passing());
+            let goes_alone = batch.len() > 1 && together.as_ref().is_err_and(|error| !error.is_passing());
             for consignment in &batch {
                 if goes_alone {
                     together = self.load_patiently(std::slice::from_ref(consignment)).await;
@@ -124,8 +105,7 @@ impl<'a> Loader<'a> {
             fault::point("load.fitted")?;
             self.destination.apply(&loads).await?;
         }
-        let states =
-            loads.into_iter().filter_map(|mut load| load.steps.pop()).map(|step| step.after);
+        let states = loads.into_iter().filter_map(|mut load| load.steps.pop()).map(|step| step.after);
         lanes.extend(states.map(|state| (state.lane.clone(), state)));
         *self.known_lanes() = Some(lanes);
         Ok(())
@@ -152,13 +132,9 @@ impl<'a> Loader<'a> {
             Some(lanes) => lanes,
             None => read_lanes(self.destination).await?,
         };
-        let position = |(table, target): (_, &Target)| {
-            Some((CopyId::lane_of(table), lanes.get(&target.lane)?.position))
-        };
-        self.pipeline
-            .store
-            .record_loaded(self.targets.iter().filter_map(position).collect::<Vec<_>>())
-            .await?;
+        let position =
+            |(table, target): (_, &Target)| Some((CopyId::lane_of(table), lanes.get(&target.lane)?.position));
+        self.pipeline.store.record_loaded(self.targets.iter().filter_map(position).collect::<Vec<_>>()).await?;
         self.pipeline.store.prune(self.pipeline.disk_budget).await
     }
 
@@ -172,11 +148,10 @@ impl<'a> Loader<'a> {
         if *room == 0 {
             let is_staged = |package: &&waybill_package::Manifest| {
                 let lanes = self.known_lanes();
-                let state =
-                    lanes.as_ref().and_then(|lanes| lanes.get(&self.targets[&package.table].lane));
-                state.map(|state| state.position).is_some_and(|at| {
-                    !at.published && at.epoch == package.epoch && at.sequence >= package.sequence
-                })
+                let state = lanes.as_ref().and_then(|lanes| lanes.get(&self.targets[&package.table].lane));
+                state
+                    .map(|state| state.position)
+                    .is_some_and(|at| !at.published && at.epoch == package.epoch && at.sequence >= package.sequence)
             };
             for package in packages().filter(is_staged).collect::<Vec<_>>() {
                 self.pipeline.store.remove_package(package).await?;
@@ -191,8 +166,7 @@ struct Scratch(PathBuf);
 
 impl Scratch {
     fn new(folder: PathBuf) -> Result<Self> {
-        std::fs::create_dir_all(&folder)
-            .context(format_args!("cannot make {}", folder.display()))?;
+        std::fs::create_dir_all(&folder).context(format_args!("cannot make {}", folder.display()))?;
         Ok(Self(folder))
     }
 }

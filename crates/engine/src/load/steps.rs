@@ -53,8 +53,7 @@ impl StepMaker<'_> {
         };
 
         // The state's columns change only on publishing, so every package of a copy gets the same layout.
-        let (layout, columns) =
-            lay_out(&first.shape, &state.columns, first.resync, self.capabilities);
+        let (layout, columns) = lay_out(&first.shape, &state.columns, first.resync, self.capabilities);
         let fitting = Arc::new(Fitting {
             lane: state.lane.clone(),
             table: state.table.clone(),
@@ -65,45 +64,28 @@ impl StepMaker<'_> {
         let staged = state.position.sequence;
         for package in packages.iter().filter(|package| package.sequence > staged) {
             if package.sequence != state.position.sequence + 1 {
-                return Err(Error::failed(format!(
-                    "the package before {} is missing",
-                    package.id()
-                ))
-                .with_remedy(
-                    "The warehouse's table is as it was. Run `waybill sync` to read it again.",
-                ));
+                return Err(Error::failed(format!("the package before {} is missing", package.id()))
+                    .with_remedy("The warehouse's table is as it was. Run `waybill sync` to read it again."));
             }
             self.store.verify(package).await?;
             let (fitting, manifest) = (fitting.clone(), package.clone());
             let (store, scratch) = (self.store.clone(), self.scratch.to_owned());
-            let (cargo, rejects) =
-                blocking(move || fitting.fit(&manifest, &store, &scratch)).await?;
+            let (cargo, rejects) = blocking(move || fitting.fit(&manifest, &store, &scratch)).await?;
             state.position.sequence = package.sequence;
-            state.staged = Tally {
-                rows: state.staged.rows + package.rows(),
-                rejects: state.staged.rejects + rejects,
-            };
+            state.staged = Tally { rows: state.staged.rows + package.rows(), rejects: state.staged.rejects + rejects };
             steps.push(Step { action: Action::Stage(cargo), after: state.clone() });
         }
 
         if last.last {
             let (source, synced_at) = (last.source.clone(), Some(last.read_at));
-            let after = LaneState {
-                source,
-                synced_at,
-                columns,
-                position: goal,
-                published: state.staged,
-                ..state
-            };
+            let after = LaneState { source, synced_at, columns, position: goal, published: state.staged, ..state };
             steps.push(Step { action: Action::Publish, after });
         }
         Ok(Some(Load { before: before.cloned(), layout, steps }))
     }
 
     fn begin(&self, target: &Target, before: Option<&LaneState>, package: &Manifest) -> LaneState {
-        let (position, staged) =
-            (Position { epoch: package.epoch, sequence: 0, published: false }, Tally::default());
+        let (position, staged) = (Position { epoch: package.epoch, sequence: 0, published: false }, Tally::default());
         match before {
             Some(before) => LaneState { position, staged, ..before.clone() },
             None => LaneState {

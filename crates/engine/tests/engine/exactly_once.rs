@@ -6,8 +6,7 @@ use waybill_engine::Outcome;
 use crate::support::{Project, Rows, TINY_BUDGET, only_error};
 
 const IDS: &str = "SELECT id FROM shop_t ORDER BY id";
-const STAGING_TABLES: &str =
-    "SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_wb_stage%'";
+const STAGING_TABLES: &str = "SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_wb_stage%'";
 
 #[tokio::test]
 async fn a_repeated_load_does_nothing() {
@@ -70,15 +69,10 @@ async fn one_table_failing_to_read_or_to_load_does_not_stop_the_others() {
     }
     project.extract().await;
     let outcomes = project.load().await;
-    let [Outcome::Loaded { rows: 2 }, Outcome::Failed(error), Outcome::Loaded { rows: 2 }] =
-        &outcomes[..]
-    else {
+    let [Outcome::Loaded { rows: 2 }, Outcome::Failed(error), Outcome::Loaded { rows: 2 }] = &outcomes[..] else {
         panic!("{outcomes:?}");
     };
-    assert!(
-        error.message().contains("unique index") && !error.to_string().contains("hunter2"),
-        "{error}"
-    );
+    assert!(error.message().contains("unique index") && !error.to_string().contains("hunter2"), "{error}");
     assert_eq!(project.query("SELECT v FROM shop_b").await, ["x"]);
 }
 
@@ -102,15 +96,10 @@ async fn of_two_writers_at_once_one_wins_and_the_other_loses_cleanly() {
     second.source.set("t", Rows::ids(100..120));
     (first.pipeline.disk_budget, second.pipeline.disk_budget) = (TINY_BUDGET, TINY_BUDGET);
     for _ in 0..5 {
-        let reports =
-            <[_; 2]>::from(tokio::join!(first.try_sync(), second.try_sync())).map(Result::unwrap);
+        let reports = <[_; 2]>::from(tokio::join!(first.try_sync(), second.try_sync())).map(Result::unwrap);
         let errors: Vec<_> = reports.iter().filter_map(|report| report.tables[0].error()).collect();
-        assert!(
-            errors.len() < 2 && errors.iter().all(|error| error.kind() == ErrorKind::Unfinished),
-            "{errors:?}"
-        );
-        let rows =
-            first.query("SELECT count(*), count(DISTINCT id), max(id) - min(id) FROM shop_t").await;
+        assert!(errors.len() < 2 && errors.iter().all(|error| error.kind() == ErrorKind::Unfinished), "{errors:?}");
+        let rows = first.query("SELECT count(*), count(DISTINCT id), max(id) - min(id) FROM shop_t").await;
         assert_eq!(rows, ["20|20|19"]);
     }
 }
@@ -127,9 +116,6 @@ async fn cancelling_leaves_tables_as_they_were() {
         project.pipeline.cancel.cancel();
     };
     let (report, ()) = tokio::join!(project.try_sync(), cancel);
-    assert_eq!(
-        report.map_or_else(|error| error, |report| only_error(&report)).kind(),
-        ErrorKind::Unfinished
-    );
+    assert_eq!(report.map_or_else(|error| error, |report| only_error(&report)).kind(), ErrorKind::Unfinished);
     assert_eq!(project.query(IDS).await, ["1"]);
 }

@@ -15,10 +15,8 @@ fn odd(row: usize, column: usize, oddity: Oddity, text: &'static str) -> OddValu
 }
 
 fn prices(nan_rows: &[usize]) -> Rows {
-    let prices: StringArray =
-        (0..3).map(|row| (!nan_rows.contains(&row)).then_some("1.50")).collect();
-    let mut rows =
-        Rows::ids([1, 2, 3]).with("price", LogicalType::Decimal { precision: 5, scale: 2 }, prices);
+    let prices: StringArray = (0..3).map(|row| (!nan_rows.contains(&row)).then_some("1.50")).collect();
+    let mut rows = Rows::ids([1, 2, 3]).with("price", LogicalType::Decimal { precision: 5, scale: 2 }, prices);
     rows.odd_values = nan_rows.iter().map(|&row| odd(row, 1, Oddity::OutOfRange, "NaN")).collect();
     rows
 }
@@ -26,19 +24,16 @@ fn prices(nan_rows: &[usize]) -> Rows {
 #[tokio::test]
 async fn infinite_times_arrive_as_such() {
     let project = Project::new();
-    let types =
-        [("d", LogicalType::Date), ("t", LogicalType::Timestamp), ("z", LogicalType::TimestampTz)];
-    let mut rows = types.iter().fold(Rows::ids([1, 2, 3]), |rows, (name, ty)| {
-        rows.with(name, *ty, Int64Array::new_null(3))
-    });
+    let types = [("d", LogicalType::Date), ("t", LogicalType::Timestamp), ("z", LogicalType::TimestampTz)];
+    let mut rows =
+        types.iter().fold(Rows::ids([1, 2, 3]), |rows, (name, ty)| rows.with(name, *ty, Int64Array::new_null(3)));
     for column in 1..=3 {
         rows.odd_values.push(odd(0, column, Oddity::Infinity, "infinity"));
         rows.odd_values.push(odd(1, column, Oddity::NegativeInfinity, "-infinity"));
     }
     project.source.set("t", rows);
     assert_eq!(project.sync().await.tables[0].rejected, 0);
-    let expected =
-        ["infinity|infinity|infinity", "-infinity|-infinity|-infinity", "NULL|NULL|NULL"];
+    let expected = ["infinity|infinity|infinity", "-infinity|-infinity|-infinity", "NULL|NULL|NULL"];
     assert_eq!(project.query("SELECT d, t, z FROM shop_t ORDER BY id").await, expected);
 }
 
@@ -49,14 +44,9 @@ async fn a_reject_counts_on_every_run_until_it_is_accepted_or_mended() {
     for _ in 0..2 {
         assert_eq!(project.sync().await.tables[0].rejected, 1);
     }
+    assert_eq!(project.query("SELECT id, price FROM shop_t ORDER BY id").await, ["1|1.50", "2|NULL", "3|1.50"]);
     assert_eq!(
-        project.query("SELECT id, price FROM shop_t ORDER BY id").await,
-        ["1|1.50", "2|NULL", "3|1.50"]
-    );
-    assert_eq!(
-        project
-            .query("SELECT table_name, row_key, column_name, reason, value FROM _wb_rejects")
-            .await,
+        project.query("SELECT table_name, row_key, column_name, reason, value FROM _wb_rejects").await,
         [r#"shop_t|{"id":2}|price|the warehouse's decimal(5,2) cannot hold it|NaN"#]
     );
 
@@ -67,10 +57,7 @@ async fn a_reject_counts_on_every_run_until_it_is_accepted_or_mended() {
 
     project.source.set("t", prices(&[1, 2]));
     assert_eq!(project.sync().await.tables[0].rejected, 1);
-    assert_eq!(
-        project.destination.rejects(&filter, 10).await.unwrap()[0].key.as_deref(),
-        Some(r#"{"id":3}"#)
-    );
+    assert_eq!(project.destination.rejects(&filter, 10).await.unwrap()[0].key.as_deref(), Some(r#"{"id":3}"#));
 
     project.source.set("t", prices(&[]));
     assert_eq!(project.sync().await.tables[0].rejected, 0);
@@ -86,8 +73,5 @@ async fn every_row_names_its_origin() {
     }
     let origins = "SELECT t.id, o.source, o.source_table, o.request, o.run, o.read_at = t._wb_synced_at \
                    FROM shop_t t FULL JOIN _wb_origins o ON o.id = t._wb_origin ORDER BY 1";
-    assert_eq!(
-        project.query(origins).await,
-        ["1|scripted:|t|row 0|run-1|true", "2|scripted:|t|row 1|run-1|true"]
-    );
+    assert_eq!(project.query(origins).await, ["1|scripted:|t|row 0|run-1|true", "2|scripted:|t|row 1|run-1|true"]);
 }

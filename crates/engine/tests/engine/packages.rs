@@ -20,15 +20,11 @@ fn failure(outcomes: Vec<Outcome>) -> String {
 #[tokio::test]
 async fn damage_of_any_kind_is_named_and_changes_nothing() {
     type Damage = fn(&Path);
-    let flip: Damage = |file| {
-        edit(file, |bytes| {
-            bytes.iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == 20)).collect()
-        })
-    };
+    let flip: Damage =
+        |file| edit(file, |bytes| bytes.iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == 20)).collect());
     let cut: Damage = |file| edit(file, |bytes| bytes[..bytes.len() / 2].to_vec());
-    let rename_column: Damage = |file| {
-        edit(file, |bytes| String::from_utf8(bytes).unwrap().replace("\"id\",", "\"ie\",").into())
-    };
+    let rename_column: Damage =
+        |file| edit(file, |bytes| String::from_utf8(bytes).unwrap().replace("\"id\",", "\"ie\",").into());
     let delete: Damage = |file| fs::remove_file(file).unwrap();
     let cases = [
         (".parquet", flip, "does not match its checksum"),
@@ -77,10 +73,7 @@ async fn a_load_does_not_bring_in_what_was_left_out_since_the_extraction() {
     project.pipeline.integration.selection.patterns = vec!["!secrets".to_owned()];
     project.pipeline.integration.selection.defaults.exclude = vec!["card".to_owned()];
     assert!(failure(project.load().await).contains("settings now leave out"));
-    assert_eq!(
-        project.query("SELECT count(*) FROM duckdb_tables() WHERE table_name LIKE 'shop%'").await,
-        ["0"]
-    );
+    assert_eq!(project.query("SELECT count(*) FROM duckdb_tables() WHERE table_name LIKE 'shop%'").await, ["0"]);
 }
 
 #[tokio::test]

@@ -29,13 +29,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     max_name_bytes: 30,
     max_value_bytes: MAX_VALUE_BYTES,
     has_type: |ty| {
-        matches!(
-            ty,
-            LogicalType::Boolean
-                | LogicalType::Int64
-                | LogicalType::Text
-                | LogicalType::TimestampTz
-        )
+        matches!(ty, LogicalType::Boolean | LogicalType::Int64 | LogicalType::Text | LogicalType::TimestampTz)
     },
     infinite_times: false,
 };
@@ -74,10 +68,7 @@ impl Dialect for PlainWarehouse {
     }
 
     fn name(&self, name: &str) -> String {
-        assert!(
-            name.len() <= CAPABILITIES.max_name_bytes && name == name.to_ascii_uppercase(),
-            "{name}"
-        );
+        assert!(name.len() <= CAPABILITIES.max_name_bytes && name == name.to_ascii_uppercase(), "{name}");
         format!("`{name}`")
     }
 
@@ -86,34 +77,19 @@ impl Dialect for PlainWarehouse {
     }
 
     /// A default stands in for the comment.
-    fn create_marked(
-        &self,
-        table: &TableName,
-        columns: &[String],
-        _: &str,
-        comment: &str,
-    ) -> Vec<String> {
-        vec![format!(
-            "CREATE TABLE {} ({} DEFAULT {})",
-            self.table(table),
-            columns.join(", "),
-            self.text(comment)
-        )]
+    fn create_marked(&self, table: &TableName, columns: &[String], _: &str, comment: &str) -> Vec<String> {
+        vec![format!("CREATE TABLE {} ({} DEFAULT {})", self.table(table), columns.join(", "), self.text(comment))]
     }
 
     fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
         let (table, column) = (self.table(table), self.name(column));
-        vec![format!(
-            "ALTER TABLE {table} DROP {column}; ALTER TABLE {table} ADD {column} {sql_type}"
-        )]
+        vec![format!("ALTER TABLE {table} DROP {column}; ALTER TABLE {table} ADD {column} {sql_type}")]
     }
 
     /// One request, like other warehouses' `INSERT OVERWRITE`.
     fn overwrite(&self, table: &TableName, from: &TableName, columns: &str) -> Vec<String> {
         let (table, from) = (self.table(table), self.table(from));
-        vec![format!(
-            "DELETE FROM {table}; INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}"
-        )]
+        vec![format!("DELETE FROM {table}; INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}")]
     }
 }
 
@@ -136,71 +112,40 @@ impl Session for PlainWarehouse {
             Value::Text(text) => Some(text),
             _ => None,
         };
-        let rows = statement
-            .query_map([], |row| (0..columns).map(|at| row.get(at).map(text)).collect())
-            .unwrap();
+        let rows = statement.query_map([], |row| (0..columns).map(|at| row.get(at).map(text)).collect()).unwrap();
         Ok(rows.map(Result::unwrap).collect())
     }
 
     async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
         let mut described = Vec::new();
         for table in tables {
-            let query = format!(
-                "SELECT name, type, dflt_value FROM pragma_table_info({})",
-                self.text(&table.name)
-            );
+            let query = format!("SELECT name, type, dflt_value FROM pragma_table_info({})", self.text(&table.name));
             let column = |row: Vec<Option<String>>| LiveColumn {
                 name: row[0].clone().unwrap(),
                 sql_type: row[1].clone().unwrap(),
                 comment: row[2].clone(),
             };
             let columns: Vec<_> = self.rows(&query).await?.into_iter().map(column).collect();
-            described.push(
-                (!columns.is_empty()).then_some(LiveTable { columns, restore_after_swap: None }),
-            );
+            described.push((!columns.is_empty()).then_some(LiveTable { columns, restore_after_swap: None }));
         }
         Ok(described)
     }
 
     /// Each file is a write of its own, so a load can stop halfway.
-    async fn load(
-        &self,
-        table: &TableName,
-        columns: &[(String, LogicalType)],
-        files: &[PathBuf],
-    ) -> Result<()> {
-        let insert = format!(
-            "INSERT INTO {} VALUES ({})",
-            self.table(table),
-            vec!["?"; columns.len()].join(", ")
-        );
+    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()> {
+        let insert = format!("INSERT INTO {} VALUES ({})", self.table(table), vec!["?"; columns.len()].join(", "));
         for file in files {
-            let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(file).unwrap())
-                .unwrap()
-                .build()
-                .unwrap();
+            let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(file).unwrap()).unwrap().build().unwrap();
             let mut rows = Vec::new();
             for batch in batches.map(Result::unwrap) {
                 let types = batch.columns().iter().map(|array| array.data_type().clone());
-                assert!(
-                    types.eq(columns.iter().map(|(_, ty)| ty.arrow())),
-                    "{:?} is not {columns:?}",
-                    batch.schema()
-                );
+                assert!(types.eq(columns.iter().map(|(_, ty)| ty.arrow())), "{:?} is not {columns:?}", batch.schema());
                 for row in 0..batch.num_rows() {
-                    rows.push(
-                        batch
-                            .columns()
-                            .iter()
-                            .map(|array| value(array, row))
-                            .collect::<Result<Vec<_>>>()?,
-                    );
+                    rows.push(batch.columns().iter().map(|array| value(array, row)).collect::<Result<Vec<_>>>()?);
                 }
             }
             self.write(|connection| {
-                rows.iter().try_for_each(|row| {
-                    connection.execute(&insert, params_from_iter(row)).map(drop)
-                })
+                rows.iter().try_for_each(|row| connection.execute(&insert, params_from_iter(row)).map(drop))
             })?;
         }
         Ok(())
@@ -210,13 +155,9 @@ impl Session for PlainWarehouse {
 fn value(array: &dyn Array, row: usize) -> Result<Value> {
     match array.as_string_opt::<i32>() {
         _ if array.is_null(row) => Ok(Value::Null),
-        Some(texts) if texts.value(row).len() > MAX_VALUE_BYTES => {
-            Err(Error::failed("a value is too long"))
-        }
+        Some(texts) if texts.value(row).len() > MAX_VALUE_BYTES => Err(Error::failed("a value is too long")),
         Some(texts) => Ok(Value::Text(texts.value(row).to_owned())),
-        None => Ok(Value::Integer(
-            cast(array, &DataType::Int64).unwrap().as_primitive::<Int64Type>().value(row),
-        )),
+        None => Ok(Value::Integer(cast(array, &DataType::Int64).unwrap().as_primitive::<Int64Type>().value(row))),
     }
 }
 
@@ -236,8 +177,7 @@ impl Driver for PlainWarehouse {
 
     async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
         let rows = self.rows(sql).await?;
-        rows.iter()
-            .try_for_each(|row| sink.row(&row.iter().map(Option::as_deref).collect::<Vec<_>>()))
+        rows.iter().try_for_each(|row| sink.row(&row.iter().map(Option::as_deref).collect::<Vec<_>>()))
     }
 
     async fn close(&self) -> Result<()> {

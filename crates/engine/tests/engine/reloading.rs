@@ -27,11 +27,11 @@ async fn views_indexes_and_comments_survive_a_reload_that_widens_a_column() {
     project.sync().await;
     assert_eq!(project.query("FROM report").await, ["1099511627776"]);
     assert_eq!(project.query("SELECT index_name FROM duckdb_indexes()").await, ["by_v"]);
+    assert_eq!(project.query("SELECT comment FROM duckdb_tables() WHERE table_name = 'shop_t'").await, ["it's mine"]);
     assert_eq!(
-        project.query("SELECT comment FROM duckdb_tables() WHERE table_name = 'shop_t'").await,
-        ["it's mine"]
+        project.query("SELECT comment FROM duckdb_columns() WHERE column_name = 'v' AND table_name = 'shop_t'").await,
+        ["so is this"]
     );
-    assert_eq!(project.query("SELECT comment FROM duckdb_columns() WHERE column_name = 'v' AND table_name = 'shop_t'").await, ["so is this"]);
 }
 
 #[tokio::test]
@@ -46,9 +46,7 @@ async fn a_constraint_survives_too() {
         assert_eq!(project.query("SELECT id, v, new FROM shop_t").await, ["1|1099511627776|x"]);
     }
     assert_eq!(
-        project
-            .query("SELECT has_primary_key FROM duckdb_tables() WHERE table_name = 'shop_t'")
-            .await,
+        project.query("SELECT has_primary_key FROM duckdb_tables() WHERE table_name = 'shop_t'").await,
         ["true"]
     );
 }
@@ -68,10 +66,7 @@ async fn a_type_never_narrows_until_a_resync() {
     for (rows, ty, value) in steps {
         project.source.set("t", rows);
         project.sync().await;
-        assert_eq!(
-            project.query("SELECT typeof(v), v FROM shop_t").await,
-            [format!("{ty}|{value}")]
-        );
+        assert_eq!(project.query("SELECT typeof(v), v FROM shop_t").await, [format!("{ty}|{value}")]);
     }
     project.options.resync = true;
     project.sync().await;
@@ -83,21 +78,14 @@ async fn columns_that_the_source_dropped_or_a_user_added_keep_their_values() {
     let project = Project::new();
     project.source.set(
         "t",
-        Rows::default()
-            .with("id", LogicalType::Int32, Int32Array::from(vec![1, 2]))
-            .with_text("old", &["a", "b"]),
+        Rows::default().with("id", LogicalType::Int32, Int32Array::from(vec![1, 2])).with_text("old", &["a", "b"]),
     );
     project.sync().await;
-    project
-        .query("ALTER TABLE shop_t ADD COLUMN mine INTEGER[]; UPDATE shop_t SET mine = [id]")
-        .await;
+    project.query("ALTER TABLE shop_t ADD COLUMN mine INTEGER[]; UPDATE shop_t SET mine = [id]").await;
     project.source.set("t", Rows::ids([2, 3]));
     for _ in 0..2 {
         project.sync().await;
-        assert_eq!(
-            project.query("SELECT id, old, mine FROM shop_t ORDER BY id").await,
-            ["2|b|[2]", "3|NULL|NULL"]
-        );
+        assert_eq!(project.query("SELECT id, old, mine FROM shop_t ORDER BY id").await, ["2|b|[2]", "3|NULL|NULL"]);
     }
 }
 
@@ -129,9 +117,7 @@ async fn a_table_that_was_dropped_or_whose_state_was_deleted_is_copied_again() {
     let project = Project::new();
     project.source.set("t", Rows::ids([1]));
     project.sync().await;
-    for damage in
-        ["DROP TABLE shop_t", "DELETE FROM shop_t", "DELETE FROM _wb_state", "DROP TABLE _wb_state"]
-    {
+    for damage in ["DROP TABLE shop_t", "DELETE FROM shop_t", "DELETE FROM _wb_state", "DROP TABLE _wb_state"] {
         project.query(damage).await;
         project.sync().await;
         assert_eq!(project.query("SELECT id FROM shop_t").await, ["1"], "{damage}");
@@ -174,10 +160,7 @@ async fn another_source_is_refused_until_a_resync_adopts_it() {
     project.sync().await;
     project.options.resync = false;
     project.sync().await;
-    assert_eq!(
-        project.query("SELECT id, (SELECT source FROM _wb_origins) FROM shop_t").await,
-        ["2|scripted:staging"]
-    );
+    assert_eq!(project.query("SELECT id, (SELECT source FROM _wb_origins) FROM shop_t").await, ["2|scripted:staging"]);
 }
 
 /// The file is `shop.duckdb`, so DuckDB itself finds `shop.t` ambiguous.
@@ -190,9 +173,7 @@ async fn a_schema_named_like_the_file_reloads_with_its_index() {
     project.query("CREATE INDEX by_id ON shop.shop.t (id)").await;
     project.sync().await;
     assert_eq!(
-        project
-            .query("SELECT id, (SELECT index_name FROM duckdb_indexes()) FROM shop.shop.t")
-            .await,
+        project.query("SELECT id, (SELECT index_name FROM duckdb_indexes()) FROM shop.shop.t").await,
         ["1|by_id"]
     );
 }

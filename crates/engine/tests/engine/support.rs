@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use waybill_core::{
-    Column, Destination, Endpoint, Error, LogicalType, Result, Shape, Source, SourceIdentity,
-    Table, TableId, TableKind,
+    Column, Destination, Endpoint, Error, LogicalType, Result, Shape, Source, SourceIdentity, Table, TableId,
+    TableKind,
     destination::{QuerySink, ValueKind},
     settings::Integration,
     source::{Batch, Catalog, OddValue, ReadRequest, Reading, Sink},
@@ -32,17 +32,8 @@ impl Rows {
         Self::default().with("id", LogicalType::Int64, Int64Array::from_iter_values(ids))
     }
 
-    pub fn with(
-        mut self,
-        name: &str,
-        ty: LogicalType,
-        values: impl arrow::array::Array + 'static,
-    ) -> Self {
-        self.columns.push((
-            name.to_owned(),
-            ty,
-            arrow::compute::cast(&values, &ty.arrow()).unwrap(),
-        ));
+    pub fn with(mut self, name: &str, ty: LogicalType, values: impl arrow::array::Array + 'static) -> Self {
+        self.columns.push((name.to_owned(), ty, arrow::compute::cast(&values, &ty.arrow()).unwrap()));
         self
     }
 
@@ -58,8 +49,7 @@ impl Rows {
             source_type: ty.to_string(),
         };
         let columns: Vec<_> = self.columns.iter().zip(1..).map(column).collect();
-        let key =
-            columns.iter().map(|column| column.name.clone()).filter(|name| name == "id").collect();
+        let key = columns.iter().map(|column| column.name.clone()).filter(|name| name == "id").collect();
         Table { id: id.clone(), kind: TableKind::Table, columns, key, estimated_rows: None }
     }
 }
@@ -101,13 +91,8 @@ impl Source for ScriptedSource {
 
     async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>> {
         let rows = self.tables.lock().unwrap()[&request.table].clone();
-        let fault =
-            self.faults.lock().unwrap().get_mut(&request.table).and_then(VecDeque::pop_front);
-        Ok(Box::new(ScriptedReading {
-            shape: request.settings.shape(&rows.table(&request.table))?,
-            rows,
-            fault,
-        }))
+        let fault = self.faults.lock().unwrap().get_mut(&request.table).and_then(VecDeque::pop_front);
+        Ok(Box::new(ScriptedReading { shape: request.settings.shape(&rows.table(&request.table))?, rows, fault }))
     }
 
     fn concurrency(&self) -> usize {
@@ -141,11 +126,8 @@ impl Reading for ScriptedReading {
             tokio::time::sleep(std::time::Duration::from_millis(200)).await;
             return Err(fault);
         }
-        let columns = self
-            .shape
-            .columns
-            .iter()
-            .map(|column| self.rows.columns[column.id as usize - 1].2.slice(slice, 1));
+        let columns =
+            self.shape.columns.iter().map(|column| self.rows.columns[column.id as usize - 1].2.slice(slice, 1));
         let odd_values = self.rows.odd_values.iter().filter(|odd| odd.row == slice);
         let odd_values = odd_values.map(|odd| OddValue { row: 0, ..odd.clone() }).collect();
         sink.origin(format!("row {slice}"));
@@ -188,12 +170,7 @@ impl Project {
             observer: Arc::new(()),
             cancel: CancellationToken::new(),
         };
-        Self { _folder: folder,
-            source: Arc::default(),
-            destination,
-            pipeline,
-            options: RunOptions::default(),
-        }
+        Self { _folder: folder, source: Arc::default(), destination, pipeline, options: RunOptions::default() }
     }
 
     pub async fn try_sync(&self) -> Result<Report> {
@@ -203,22 +180,15 @@ impl Project {
     /// Syncs, and expects every table to load.
     pub async fn sync(&self) -> Report {
         let report = self.try_sync().await.unwrap();
-        assert!(
-            report.tables.iter().all(|table| matches!(table.outcome, Outcome::Loaded { .. })),
-            "{report:#?}"
-        );
+        assert!(report.tables.iter().all(|table| matches!(table.outcome, Outcome::Loaded { .. })), "{report:#?}");
         report
     }
 
     /// Extracts with every row in a package of its own, and keeps them all.
     pub async fn extract(&mut self) {
         self.pipeline.disk_budget = TINY_BUDGET;
-        let report =
-            self.pipeline.extract(&(self.source.clone() as _), &self.options).await.unwrap();
-        assert!(
-            report.tables.iter().all(|table| table.outcome == Outcome::Extracted),
-            "{report:#?}"
-        );
+        let report = self.pipeline.extract(&(self.source.clone() as _), &self.options).await.unwrap();
+        assert!(report.tables.iter().all(|table| table.outcome == Outcome::Extracted), "{report:#?}");
         self.pipeline.disk_budget = AMPLE_BUDGET;
     }
 
@@ -236,12 +206,10 @@ impl Project {
 
     /// The files of the package store that end with `suffix`, in order.
     pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
-        let entries = |folder: PathBuf| {
-            std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path())
-        };
+        let entries =
+            |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
         let files = entries(self.pipeline.store.root().to_owned()).flat_map(entries);
-        let mut files: Vec<_> =
-            files.filter(|file| file.to_string_lossy().ends_with(suffix)).collect();
+        let mut files: Vec<_> = files.filter(|file| file.to_string_lossy().ends_with(suffix)).collect();
         files.sort();
         files
     }
@@ -255,8 +223,7 @@ impl QuerySink for Lines {
     }
 
     fn row(&mut self, values: &[Option<&str>]) -> Result<()> {
-        self.0
-            .push(values.iter().map(|value| value.unwrap_or("NULL")).collect::<Vec<_>>().join("|"));
+        self.0.push(values.iter().map(|value| value.unwrap_or("NULL")).collect::<Vec<_>>().join("|"));
         Ok(())
     }
 }

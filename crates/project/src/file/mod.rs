@@ -67,8 +67,7 @@ pub struct ProjectFile {
 impl ProjectFile {
     /// Reads a project file's text as `environment` sees it. The other environments' keys are checked too.
     pub fn parse(text: &str, dir: &Path, environment: Option<&str>) -> Result<Self, Problems> {
-        let document =
-            Document::parse(text).map_err(|error| position::syntax_error(text, &error))?;
+        let document = Document::parse(text).map_err(|error| position::syntax_error(text, &error))?;
         let mut tree = Tree::from_toml(document.as_table());
 
         // Each layer is read alone first, since a value that an environment replaces must be valid too.
@@ -98,19 +97,11 @@ impl ProjectFile {
 
     /// The integration of this name, whatever its letter case.
     pub fn integration(&self, name: &str) -> Result<&Definition> {
-        let found = self
-            .integrations
-            .iter()
-            .find(|definition| definition.name.to_lowercase() == name.to_lowercase());
+        let found = self.integrations.iter().find(|definition| definition.name.to_lowercase() == name.to_lowercase());
         found.ok_or_else(|| {
-            let nearest = did_you_mean(
-                name,
-                self.integrations.iter().map(|definition| definition.name.as_str()),
-            );
+            let nearest = did_you_mean(name, self.integrations.iter().map(|definition| definition.name.as_str()));
             Error::usage(format!("{} has no integration `{}`", Project::FILE, hide_password(name)))
-                .with_remedy(format!(
-                    "{nearest}`waybill add` makes one, and --from with --to needs none."
-                ))
+                .with_remedy(format!("{nearest}`waybill add` makes one, and --from with --to needs none."))
         })
     }
 
@@ -120,15 +111,13 @@ impl ProjectFile {
         let choices = || format!("Name one of: {}.", names().collect::<Vec<_>>().join(", "));
         match (name, self.destinations.as_slice()) {
             (None, [only]) => Ok(only),
-            (None, _) => Err(Error::usage("there are several destinations, and none is named")
-                .with_remedy(choices())),
-            (Some(name), all) => all
-                .iter()
-                .find(|warehouse| warehouse.name.as_deref() == Some(name))
-                .ok_or_else(|| {
+            (None, _) => Err(Error::usage("there are several destinations, and none is named").with_remedy(choices())),
+            (Some(name), all) => {
+                all.iter().find(|warehouse| warehouse.name.as_deref() == Some(name)).ok_or_else(|| {
                     Error::usage(format!("there is no destination named `{}`", hide_password(name)))
                         .with_remedy(did_you_mean(name, names()) + &choices())
-                }),
+                })
+            }
         }
     }
 }
@@ -138,53 +127,34 @@ fn read_layer(reader: &mut Reader, layer: &Section, dir: &Path, is_whole: bool) 
     let address = |reader: &mut Reader, section: &Section, key: &str| {
         if is_whole && section.tree.get(key).is_none() {
             let missing = Error::usage(format!("[{}] has no `{key}`", section.path));
-            reader.report(
-                section.at,
-                missing.with_remedy(format!("Add the line `{key} = \"ADDRESS\"`.")),
-            );
+            reader.report(section.at, missing.with_remedy(format!("Add the line `{key} = \"ADDRESS\"`.")));
         }
         Address::new(&reader.value(section, key, Node::template).unwrap_or_default(), dir)
     };
     let mut file = ProjectFile { destinations: Vec::new(), integrations: Vec::new() };
     for section in reader.named_sections(layer, "destinations", &["url", "schema"]) {
-        let (url, schema) =
-            (address(reader, &section, "url"), reader.value(&section, "schema", Node::template));
+        let (url, schema) = (address(reader, &section, "url"), reader.value(&section, "schema", Node::template));
         file.destinations.push(Warehouse { name: Some(section.name.to_owned()), url, schema });
     }
     if file.destinations.is_empty() {
         let url = Address::new(Warehouse::DEFAULT_URL, dir);
-        file.destinations.push(Warehouse {
-            name: Some(Warehouse::DEFAULT_NAME.to_owned()),
-            url,
-            schema: None,
-        });
+        file.destinations.push(Warehouse { name: Some(Warehouse::DEFAULT_NAME.to_owned()), url, schema: None });
     }
     for section in reader.named_sections(layer, "integrations", &settings::integration_keys()) {
         reader.keep(section.at, Integration::check_name(&hide_password(section.name)));
         if let Ok(twin) = file.integration(section.name) {
-            let clash = Error::usage(format!(
-                "the integrations `{}` and `{}` differ only in case",
-                twin.name, section.name
-            ));
-            reader.report(
-                section.at,
-                clash.with_remedy("Rename one: a warehouse would take their tables for the same."),
-            );
+            let clash =
+                Error::usage(format!("the integrations `{}` and `{}` differ only in case", twin.name, section.name));
+            reader
+                .report(section.at, clash.with_remedy("Rename one: a warehouse would take their tables for the same."));
         }
         let source = Some(address(reader, &section, "source"));
         let settings = Settings::read(reader, &section, is_whole);
         let destination = reader.value(&section, "destination", Node::text);
         if is_whole {
             let at = section.tree.get("destination").map_or(section.at, |entry| entry.value.at);
-            if let Some(destination) =
-                reader.keep(at, file.destination(destination.as_deref()).cloned())
-            {
-                file.integrations.push(Definition {
-                    name: section.name.to_owned(),
-                    source,
-                    destination,
-                    settings,
-                });
+            if let Some(destination) = reader.keep(at, file.destination(destination.as_deref()).cloned()) {
+                file.integrations.push(Definition { name: section.name.to_owned(), source, destination, settings });
             }
         }
     }

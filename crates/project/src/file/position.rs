@@ -29,8 +29,7 @@ const HARMLESS_KEYS: [&str; 15] = [
 /// Fails with the first problems in the file, if there are any.
 pub(super) fn locate(text: &str, mut problems: Vec<(usize, Error)>) -> Result<(), Problems> {
     problems.sort_by_key(|(at, _)| *at);
-    let located: Vec<_> =
-        problems.iter().take(MAX_PROBLEMS).map(|(at, error)| point_at(text, *at, error)).collect();
+    let located: Vec<_> = problems.iter().take(MAX_PROBLEMS).map(|(at, error)| point_at(text, *at, error)).collect();
     Problems::unless_empty(located)
 }
 
@@ -39,10 +38,7 @@ pub(super) fn syntax_error(text: &str, error: &TomlError) -> Error {
     let line = line_around(text, at).1;
     let remedy = if line.contains(['“', '”', '‘', '’', '„']) {
         "Replace the curly quotes with plain ones."
-    } else if line
-        .chars()
-        .any(|c| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}'))
-    {
+    } else if line.chars().any(|c| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}')) {
         "The line has a no-break or invisible space: type it again with plain spaces."
     } else if error.message().contains("duplicate") {
         "Keep only one of the two."
@@ -67,8 +63,7 @@ fn point_at(text: &str, at: usize, error: &Error) -> Error {
     let mut message = format!("{}:{number}:{}: {}", Project::FILE, column + 1, error.message());
     if let Some(shown) = without_secrets(line) {
         let shown: String = shown.replace('\t', " ").chars().take(MAX_SHOWN_CHARACTERS).collect();
-        let (gutter, indent) =
-            (number.to_string().len(), column.min(shown.chars().count().saturating_sub(1)));
+        let (gutter, indent) = (number.to_string().len(), column.min(shown.chars().count().saturating_sub(1)));
         message += &format!("\n{number} | {shown}\n{:gutter$} | {:indent$}^", "", "");
     }
     error.remedy().into_iter().fold(Error::usage(message), Error::with_remedy)
@@ -80,9 +75,7 @@ fn without_secrets(line: &str) -> Option<String> {
     let code = line.split('#').next().unwrap_or_default().trim_end();
     match code.split_once('=') {
         None => (code.trim_start().starts_with('[') && is_plain(code)).then(|| code.to_owned()),
-        Some((key, value)) if HARMLESS_KEYS.contains(&key.trim()) && is_plain(value) => {
-            Some(code.to_owned())
-        }
+        Some((key, value)) if HARMLESS_KEYS.contains(&key.trim()) && is_plain(value) => Some(code.to_owned()),
         Some((key, _)) => is_plain(key).then(|| format!("{key}= …")),
     }
 }

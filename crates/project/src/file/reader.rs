@@ -45,12 +45,7 @@ impl Reader {
     }
 
     /// The value of `key`, if it is there and valid.
-    pub fn value<T>(
-        &mut self,
-        section: &Section,
-        key: &str,
-        read: impl FnOnce(&Node) -> Result<T>,
-    ) -> Option<T> {
+    pub fn value<T>(&mut self, section: &Section, key: &str, read: impl FnOnce(&Node) -> Result<T>) -> Option<T> {
         let node = &section.tree.get(key)?.value;
         let sentence = |error: Error| {
             let whole = Error::usage(format!("`{key}` {}", error.message()));
@@ -66,36 +61,21 @@ impl Reader {
     }
 
     /// The tables `[parent.group.NAME]`, which may each have `keys`.
-    pub fn named_sections<'a>(
-        &mut self,
-        parent: &Section<'a>,
-        group: &str,
-        keys: &[&str],
-    ) -> Vec<Section<'a>> {
+    pub fn named_sections<'a>(&mut self, parent: &Section<'a>, group: &str, keys: &[&str]) -> Vec<Section<'a>> {
         let Some(entry) = parent.tree.get(group) else { return Vec::new() };
-        let remedy =
-            format!("Start each with its own header, [{}.NAME].", join(&parent.path, group));
+        let remedy = format!("Start each with its own header, [{}.NAME].", join(&parent.path, group));
         let Some(group) = self.section(parent, entry, &remedy) else { return Vec::new() };
-        let sections: Vec<_> =
-            group.tree.0.iter().filter_map(|entry| self.section(&group, entry, &remedy)).collect();
+        let sections: Vec<_> = group.tree.0.iter().filter_map(|entry| self.section(&group, entry, &remedy)).collect();
         sections.iter().for_each(|section| self.check_keys(section, keys));
         sections
     }
 
-    fn section<'a>(
-        &mut self,
-        parent: &Section,
-        entry: &'a Entry,
-        remedy: &str,
-    ) -> Option<Section<'a>> {
+    fn section<'a>(&mut self, parent: &Section, entry: &'a Entry, remedy: &str) -> Option<Section<'a>> {
         let path = join(&parent.path, &entry.key);
         if let Kind::Tree(tree) = &entry.value.kind {
             return Some(Section { name: &entry.key, path, at: entry.at, tree });
         }
-        self.report(
-            entry.at,
-            Error::usage(format!("`{path}` must be a section")).with_remedy(remedy),
-        );
+        self.report(entry.at, Error::usage(format!("`{path}` must be a section")).with_remedy(remedy));
         None
     }
 
@@ -109,24 +89,16 @@ impl Reader {
 fn refuse_key(section: &Section, entry: &Entry, keys: &[&str]) -> Error {
     let key = hide_password(&entry.key);
     let takes_table_keys = keys.contains(&"method");
-    if let Some((_, remedy)) =
-        UNAVAILABLE_KEYS.iter().find(|(known, _)| takes_table_keys && *known == key)
-    {
-        return Error::usage(format!("`{key}` is not supported by this version of Waybill"))
-            .with_remedy(*remedy);
+    if let Some((_, remedy)) = UNAVAILABLE_KEYS.iter().find(|(known, _)| takes_table_keys && *known == key) {
+        return Error::usage(format!("`{key}` is not supported by this version of Waybill")).with_remedy(*remedy);
     }
-    let place = if section.path.is_empty() {
-        "at the top of the file".to_owned()
-    } else {
-        format!("in [{}]", section.path)
-    };
+    let place =
+        if section.path.is_empty() { "at the top of the file".to_owned() } else { format!("in [{}]", section.path) };
     let unknown = Error::usage(format!("unknown key `{key}` {place}"));
     let is_one_table = takes_table_keys && !keys.contains(&"table");
     match (&entry.value.kind, section.path.strip_suffix(section.name)) {
-        (Kind::Tree(_), Some(parent)) if is_one_table => unknown.with_remedy(format!(
-            "A table's name with a dot needs quotes: [{parent}\"{}.{key}\"].",
-            section.name
-        )),
+        (Kind::Tree(_), Some(parent)) if is_one_table => unknown
+            .with_remedy(format!("A table's name with a dot needs quotes: [{parent}\"{}.{key}\"].", section.name)),
         _ => unknown.with_remedy(format!(
             "{}The keys here are {}.",
             did_you_mean(&key, keys.iter().copied()),

@@ -37,17 +37,10 @@ impl Schedule {
         let at = |key| section.tree.get(key).map(|entry| entry.at);
         match (at("every"), at("cron"), at("timezone")) {
             (Some(_), Some(at), _) => {
-                reader.report(
-                    at,
-                    Error::usage("both `every` and `cron` are set")
-                        .with_remedy("Keep one of them."),
-                );
+                reader.report(at, Error::usage("both `every` and `cron` are set").with_remedy("Keep one of them."));
             }
             (_, None, Some(at)) if is_whole => {
-                reader.report(
-                    at,
-                    Error::usage("`timezone` is set without `cron`").with_remedy("Take it out."),
-                );
+                reader.report(at, Error::usage("`timezone` is set without `cron`").with_remedy("Take it out."));
             }
             _ => {}
         }
@@ -72,16 +65,11 @@ fn interval(node: &Node) -> Result<Duration> {
     let remedy = "Write it as \"15m\", \"6h\" or \"1d\".";
     let text = node.text().unwrap_or_default().trim().to_lowercase();
     if text == "continuous" {
-        return Err(Error::usage("= \"continuous\" is not supported by this version of Waybill")
-            .with_remedy(remedy));
+        return Err(Error::usage("= \"continuous\" is not supported by this version of Waybill").with_remedy(remedy));
     }
-    let length =
-        text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let length =
-        length.ok().filter(|length| length.as_secs() >= 1).map(SignedDuration::unsigned_abs);
-    length.ok_or_else(|| {
-        Error::usage("must be a length of time, from seconds to weeks").with_remedy(remedy)
-    })
+    let length = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let length = length.ok().filter(|length| length.as_secs() >= 1).map(SignedDuration::unsigned_abs);
+    length.ok_or_else(|| Error::usage("must be a length of time, from seconds to weeks").with_remedy(remedy))
 }
 
 fn cron_expression(node: &Node) -> Result<String> {
@@ -98,8 +86,7 @@ fn zone_name(node: &Node) -> Result<String> {
     if TimeZone::get(&name).is_ok() || tz::db().is_definitively_empty() {
         return Ok(name);
     }
-    Err(Error::usage("names no time zone")
-        .with_remedy("Use an IANA name, such as \"Europe/Paris\"."))
+    Err(Error::usage("names no time zone").with_remedy("Use an IANA name, such as \"Europe/Paris\"."))
 }
 
 /// A date or a time, bare or in quotes. With no offset it is in UTC.
@@ -109,9 +96,6 @@ pub(super) fn moment(node: &Node) -> Result<Timestamp> {
         _ => node.text().unwrap_or_default().trim().to_owned(),
     };
     let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
-    let wrong = |_| {
-        Error::usage("must be a date")
-            .with_remedy("Write it as 2024-01-31 or 2024-01-31T08:00:00Z.")
-    };
+    let wrong = |_| Error::usage("must be a date").with_remedy("Write it as 2024-01-31 or 2024-01-31T08:00:00Z.");
     text.parse::<Timestamp>().or_else(in_utc).map_err(wrong)
 }

@@ -16,8 +16,7 @@ use super::{
 };
 use crate::hide_password;
 
-const TABLE_KEYS: [&str; 7] =
-    ["method", "mode", "key", "columns", "exclude", "where", "hidden_rows"];
+const TABLE_KEYS: [&str; 7] = ["method", "mode", "key", "columns", "exclude", "where", "hidden_rows"];
 const OWN_KEYS: [&str; 13] = [
     "source",
     "destination",
@@ -34,22 +33,14 @@ const OWN_KEYS: [&str; 13] = [
     "table",
 ];
 
-const METHODS: Choices<Method> = Choices {
-    available: &[("auto", Method::Auto), ("full", Method::Full)],
-    unavailable: &["cursor", "log"],
-};
-const MODES: Choices<Mode> = Choices {
-    available: &[("mirror", Mode::Mirror)],
-    unavailable: &["soft_delete", "history", "append"],
-};
-const HIDDEN_ROWS: Choices<HiddenRows> = Choices {
-    available: &[("fail", HiddenRows::Fail), ("skip", HiddenRows::Skip)],
-    unavailable: &[],
-};
-const NAMINGS: Choices<Naming> = Choices {
-    available: &[("prefix", Naming::Prefix), ("schema", Naming::Schema)],
-    unavailable: &[],
-};
+const METHODS: Choices<Method> =
+    Choices { available: &[("auto", Method::Auto), ("full", Method::Full)], unavailable: &["cursor", "log"] };
+const MODES: Choices<Mode> =
+    Choices { available: &[("mirror", Mode::Mirror)], unavailable: &["soft_delete", "history", "append"] };
+const HIDDEN_ROWS: Choices<HiddenRows> =
+    Choices { available: &[("fail", HiddenRows::Fail), ("skip", HiddenRows::Skip)], unavailable: &[] };
+const NAMINGS: Choices<Naming> =
+    Choices { available: &[("prefix", Naming::Prefix), ("schema", Naming::Schema)], unavailable: &[] };
 
 const DEFAULT_DISK_BUDGET: ByteSize = ByteSize::gb(10);
 const MAX_CONNECTIONS: usize = 1000;
@@ -82,9 +73,7 @@ impl Settings {
         let mut defaults = table_settings(reader, section, &TableSettings::default());
         defaults.exclude_if_present = std::mem::take(&mut defaults.exclude);
         let tables = reader.named_sections(section, "table", &TABLE_KEYS);
-        let tables = tables
-            .iter()
-            .map(|table| (table.name.to_owned(), table_settings(reader, table, &defaults)));
+        let tables = tables.iter().map(|table| (table.name.to_owned(), table_settings(reader, table, &defaults)));
         let selection = Selection {
             tables: tables.collect(),
             patterns: reader.value(section, "tables", at_least_one).unwrap_or_default(),
@@ -98,23 +87,15 @@ impl Settings {
             schema: reader.value(section, "schema", Node::template),
             naming: reader.value(section, "naming", |node| NAMINGS.read(node)).unwrap_or_default(),
             max_connections: reader.value(section, "max_connections", connection_count),
-            disk_budget: reader
-                .value(section, "disk_budget", byte_count)
-                .unwrap_or(DEFAULT_DISK_BUDGET.as_u64()),
+            disk_budget: reader.value(section, "disk_budget", byte_count).unwrap_or(DEFAULT_DISK_BUDGET.as_u64()),
         }
     }
 }
 
-fn table_settings(
-    reader: &mut Reader,
-    section: &Section,
-    defaults: &TableSettings,
-) -> TableSettings {
+fn table_settings(reader: &mut Reader, section: &Section, defaults: &TableSettings) -> TableSettings {
     let defaults = defaults.clone();
     TableSettings {
-        method: reader
-            .value(section, "method", |node| METHODS.read(node))
-            .unwrap_or(defaults.method),
+        method: reader.value(section, "method", |node| METHODS.read(node)).unwrap_or(defaults.method),
         mode: reader.value(section, "mode", |node| MODES.read(node)).unwrap_or(defaults.mode),
         key: reader.value(section, "key", Node::texts).or(defaults.key),
         columns: reader.value(section, "columns", at_least_one).or(defaults.columns),
@@ -137,35 +118,27 @@ struct Choices<T: 'static> {
 impl<T: Copy> Choices<T> {
     fn read(&self, node: &Node) -> Result<T> {
         let word = hide_password(node.text()?.trim());
-        if let Some((_, choice)) =
-            self.available.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word))
-        {
+        if let Some((_, choice)) = self.available.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)) {
             return Ok(*choice);
         }
         let names: Vec<&str> = self.available.iter().map(|(name, _)| *name).collect();
         let remedy = format!("Use `{}`.", names.join("` or `"));
         Err(if self.unavailable.contains(&word.as_str()) {
-            Error::usage(format!("= \"{word}\" is not supported by this version of Waybill"))
-                .with_remedy(remedy)
+            Error::usage(format!("= \"{word}\" is not supported by this version of Waybill")).with_remedy(remedy)
         } else {
-            Error::usage(format!("cannot be `{word}`"))
-                .with_remedy(did_you_mean(&word, names) + &remedy)
+            Error::usage(format!("cannot be `{word}`")).with_remedy(did_you_mean(&word, names) + &remedy)
         })
     }
 }
 
 /// An empty list could mean nothing or everything, and a wrong guess would copy what was to stay out.
 fn at_least_one(node: &Node) -> Result<Vec<String>> {
-    let empty = || {
-        Error::usage("is an empty list")
-            .with_remedy("Name at least one, or take the key out to copy all.")
-    };
+    let empty = || Error::usage("is an empty list").with_remedy("Name at least one, or take the key out to copy all.");
     Some(node.texts()?).filter(|names| !names.is_empty()).ok_or_else(empty)
 }
 
 fn connection_count(node: &Node) -> Result<usize> {
-    let count =
-        node.value().and_then(Value::as_integer).and_then(|count| usize::try_from(count).ok());
+    let count = node.value().and_then(Value::as_integer).and_then(|count| usize::try_from(count).ok());
     count.filter(|count| (1..=MAX_CONNECTIONS).contains(count)).ok_or_else(|| {
         Error::usage(format!("must be a whole number from 1 to {MAX_CONNECTIONS}"))
             .with_remedy("Write it without quotes.")
@@ -177,6 +150,5 @@ fn byte_count(node: &Node) -> Result<u64> {
         Some(Value::Integer(bytes)) => u64::try_from(*bytes.value()).ok(),
         _ => node.text()?.trim().parse().ok().map(|size: ByteSize| size.as_u64()),
     };
-    size.filter(|bytes| *bytes > 0)
-        .ok_or_else(|| Error::usage("must be a size").with_remedy("Write it as \"10 GB\"."))
+    size.filter(|bytes| *bytes > 0).ok_or_else(|| Error::usage("must be a size").with_remedy("Write it as \"10 GB\"."))
 }

@@ -44,11 +44,7 @@ impl Tree {
                 (None, Some(value)) => Kind::Value(Box::new(value.clone())),
                 (None, None) => Kind::RepeatedTable,
             };
-            Entry {
-                key: key.to_owned(),
-                at,
-                value: Node { at: start(item.span()).unwrap_or(at), kind },
-            }
+            Entry { key: key.to_owned(), at, value: Node { at: start(item.span()).unwrap_or(at), kind } }
         };
         Self(table.iter().map(entry).collect())
     }
@@ -65,8 +61,7 @@ impl Tree {
                 self.0.retain(|entry| !replaced.contains(&entry.key.as_str()));
             }
         }
-        let places: HashMap<_, _> =
-            self.0.iter().enumerate().map(|(at, entry)| (entry.key.clone(), at)).collect();
+        let places: HashMap<_, _> = self.0.iter().enumerate().map(|(at, entry)| (entry.key.clone(), at)).collect();
         for entry in &upper.0 {
             let Some(lower) = places.get(&entry.key).map(|at| &mut self.0[*at]) else {
                 self.0.push(entry.clone());
@@ -108,14 +103,12 @@ impl Node {
                 list.iter().map(|member| literal(filled_text(Some(member))?)).collect()
             }
             Some(Value::String(_)) => Ok(vec![self.text()?]),
-            _ => Err(Error::usage("must be a list of names")
-                .with_remedy(r#"Write it as `["one", "another"]`."#)),
+            _ => Err(Error::usage("must be a list of names").with_remedy(r#"Write it as `["one", "another"]`."#)),
         }
     }
 
     pub fn boolean(&self) -> Result<bool> {
-        let wrong =
-            || Error::usage("must be true or false").with_remedy("Write it without quotes.");
+        let wrong = || Error::usage("must be true or false").with_remedy("Write it without quotes.");
         self.value().and_then(Value::as_bool).ok_or_else(wrong)
     }
 }
@@ -137,7 +130,6 @@ fn literal(text: &str) -> Result<String> {
              Vary it with [env.NAME], or write `$${` for the characters themselves.",
         )
     };
-    let unescaped =
-        |piece| if let Piece::Literal(text) = piece { Ok(text) } else { Err(refusal()) };
+    let unescaped = |piece| if let Piece::Literal(text) = piece { Ok(text) } else { Err(refusal()) };
     pieces(text).map_err(|_| refusal())?.into_iter().map(unescaped).collect()
 }

@@ -75,34 +75,29 @@ impl History {
 
     /// The latest runs, of one integration or of all, newest first.
     pub fn runs(&self, integration: Option<&str>, limit: u32) -> Result<Vec<Run>> {
-        let mut runs =
-            self.select("?1 IS NULL OR integration = ?1 COLLATE NOCASE", integration, limit)?;
+        let mut runs = self.select("?1 IS NULL OR integration = ?1 COLLATE NOCASE", integration, limit)?;
         runs.iter_mut().try_for_each(|run| self.notice_death(run))?;
         Ok(runs)
     }
 
     /// Each integration's latest run.
     pub fn last_runs(&self) -> Result<Vec<Run>> {
-        let mut runs = self.select(
-            "number IN (SELECT max(number) FROM runs GROUP BY integration)",
-            None,
-            u32::MAX,
-        )?;
+        let mut runs = self.select("number IN (SELECT max(number) FROM runs GROUP BY integration)", None, u32::MAX)?;
         runs.iter_mut().try_for_each(|run| self.notice_death(run))?;
         Ok(runs)
     }
 
     /// The latest run whose id is or ends with `name`, or else the latest of the integration of that name.
     pub fn find(&self, name: &str) -> Result<Option<Run>> {
-        let mut found =
-            self.select("id = ?1 OR substr(id, -length(?1) - 1) = '-' || ?1", Some(name), 1)?.pop();
+        let mut found = self.select("id = ?1 OR substr(id, -length(?1) - 1) = '-' || ?1", Some(name), 1)?.pop();
         found.iter_mut().try_for_each(|run| self.notice_death(run))?;
         Ok(found.or(self.runs(Some(name), 1)?.pop()))
     }
 
     /// A run's log, oldest line first.
     pub fn log(&self, run: &Run) -> Result<Vec<LogLine>> {
-        let sql = "SELECT at, level, message FROM logs WHERE run = (SELECT number FROM runs WHERE id = ?1) ORDER BY rowid";
+        let sql =
+            "SELECT at, level, message FROM logs WHERE run = (SELECT number FROM runs WHERE id = ?1) ORDER BY rowid";
         self.query(sql, [&run.id], |row| {
             Ok(LogLine { at: moment(row.get(0)?), level: row.get(1)?, message: row.get(2)? })
         })
@@ -122,8 +117,7 @@ impl History {
 
     fn select(&self, condition: &str, value: Option<&str>, limit: u32) -> Result<Vec<Run>> {
         let columns = "id, integration, command, status, started_at, finished_at, tables, rows, rejected, error";
-        let sql =
-            format!("SELECT {columns} FROM runs WHERE {condition} ORDER BY number DESC LIMIT ?2");
+        let sql = format!("SELECT {columns} FROM runs WHERE {condition} ORDER BY number DESC LIMIT ?2");
         self.query(&sql, (value, limit), |row| {
             let count = |at| row.get(at).map(i64::cast_unsigned);
             Ok(Run {
@@ -141,16 +135,9 @@ impl History {
         })
     }
 
-    fn query<T>(
-        &self,
-        sql: &str,
-        values: impl Params,
-        read: fn(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
+    fn query<T>(&self, sql: &str, values: impl Params, read: fn(&Row) -> rusqlite::Result<T>) -> Result<Vec<T>> {
         let Some(connection) = &self.connection else { return Ok(Vec::new()) };
-        let rows = connection
-            .prepare(sql)
-            .and_then(|mut statement| statement.query_map(values, read)?.collect());
+        let rows = connection.prepare(sql).and_then(|mut statement| statement.query_map(values, read)?.collect());
         rows.map_err(|cause| unusable(&self.work_dir.path().join(FILE), &cause))
     }
 }
@@ -158,8 +145,7 @@ impl History {
 /// Opens the database, and tells its format: 0 if it has no tables yet.
 fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
     let open = || {
-        let connection =
-            Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.busy_timeout(PATIENCE)?;
         let format = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         Ok((connection, format))
@@ -169,9 +155,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
 }
 
 fn unusable(path: &Path, cause: &rusqlite::Error) -> Error {
-    Error::failed(format!("cannot use the run history {}: {cause}", path.display())).with_remedy(
-        "Check that its disk has room. If the file is damaged, delete it: no sync depends on it.",
-    )
+    Error::failed(format!("cannot use the run history {}: {cause}", path.display()))
+        .with_remedy("Check that its disk has room. If the file is damaged, delete it: no sync depends on it.")
 }
 
 fn moment(milliseconds: i64) -> Timestamp {

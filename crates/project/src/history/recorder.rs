@@ -64,8 +64,7 @@ impl Recorder {
         // SQLite does not wait for another process while it changes a new file's journal mode.
         let store = take_turn(work_dir.path()).and_then(|_turn| {
             let (mut connection, format) = connect(&path, OpenFlags::SQLITE_OPEN_CREATE)?;
-            let number =
-                insert_run(&mut connection, format, (&id, &claim.integration, command, now));
+            let number = insert_run(&mut connection, format, (&id, &claim.integration, command, now));
             Ok((connection, number.map_err(|cause| unusable(&path, &cause))?))
         });
         match store {
@@ -88,11 +87,7 @@ impl Recorder {
             count if count < MAX_LINES_PER_RUN || level == "error" => (level, clipped(message)),
             _ => return,
         };
-        lines.push(LogLine {
-            at: Timestamp::now(),
-            level: level.to_owned(),
-            message: message.to_owned(),
-        });
+        lines.push(LogLine { at: Timestamp::now(), level: level.to_owned(), message: message.to_owned() });
     }
 
     /// Writes the waiting lines, so that others can read them and a kill does not lose them.
@@ -112,7 +107,9 @@ impl Recorder {
                  WHERE number = ?1",
                 (number, &ending.status, now, tables, rows, rejected, error),
             )?;
-            transaction.execute("DELETE FROM logs WHERE rowid <= (SELECT max(rowid) FROM logs) - ?1", [MAX_LINES]).map(drop)
+            transaction
+                .execute("DELETE FROM logs WHERE rowid <= (SELECT max(rowid) FROM logs) - ?1", [MAX_LINES])
+                .map(drop)
         });
         lock(&self.store).as_ref().map(drop).map_err(Error::clone)
     }
@@ -121,18 +118,14 @@ impl Recorder {
         let mut store = lock(&self.store);
         let lines = std::mem::take(&mut lock(&self.pending).0);
         let Ok((connection, number)) = &mut *store else { return };
-        let written = connection
-            .transaction_with_behavior(TransactionBehavior::Immediate)
-            .and_then(|transaction| {
-                for line in &lines {
-                    let values = (*number, line.at.as_millisecond(), &line.level, &line.message);
-                    transaction
-                        .prepare_cached("INSERT INTO logs VALUES (?1, ?2, ?3, ?4)")?
-                        .execute(values)?;
-                }
-                more(&transaction, *number)?;
-                transaction.commit()
-            });
+        let written = connection.transaction_with_behavior(TransactionBehavior::Immediate).and_then(|transaction| {
+            for line in &lines {
+                let values = (*number, line.at.as_millisecond(), &line.level, &line.message);
+                transaction.prepare_cached("INSERT INTO logs VALUES (?1, ?2, ?3, ?4)")?.execute(values)?;
+            }
+            more(&transaction, *number)?;
+            transaction.commit()
+        });
         if let Err(cause) = written {
             *store = Err(unusable(&self.path, &cause));
         }

@@ -12,8 +12,7 @@ fn add(folder: &Folder, name: &str, source: &str, draft: &Draft) -> Result<Added
 
 #[test]
 fn adding_leaves_the_rest_of_the_file_as_it_was() {
-    let before =
-        "\u{feff}# Ours\r\n[integrations.a]\r\nsource = 'sqlite:a' # why\r\n# every = '1h'";
+    let before = "\u{feff}# Ours\r\n[integrations.a]\r\nsource = 'sqlite:a' # why\r\n# every = '1h'";
     let folder = Folder::with(before);
     let mut draft = Draft::default();
     draft.set("every", "15m");
@@ -36,20 +35,13 @@ exclude = ["card"]
 #[test]
 fn a_password_moves_to_a_private_ignored_dotenv_and_still_works() {
     for typed in ["hunter2", "h%40%27%22%24%7BPATH%7D%5C%0A%20%23"] {
-        for form in ["postgres://app:PW@db/shop", "postgres://db/shop?password=PW&sslmode=require"]
-        {
+        for form in ["postgres://app:PW@db/shop", "postgres://db/shop?password=PW&sslmode=require"] {
             let (folder, address) = (Folder::with(""), form.replace("PW", typed));
-            assert_eq!(
-                add(&folder, "shop", &address, &Draft::default()).unwrap().variables,
-                ["SHOP_PASSWORD"]
-            );
+            assert_eq!(add(&folder, "shop", &address, &Draft::default()).unwrap().variables, ["SHOP_PASSWORD"]);
             assert!(folder.read(Project::FILE).contains(&form.replace("PW", "${SHOP_PASSWORD}")));
             let source = folder.project().source(&folder.file().integrations[0]).unwrap();
             assert_eq!(source.address.expose_secret(), address);
-            assert_eq!(
-                fs::metadata(folder.path(".env")).unwrap().permissions().mode() & 0o777,
-                0o600
-            );
+            assert_eq!(fs::metadata(folder.path(".env")).unwrap().permissions().mode() & 0o777, 0o600);
             assert_eq!(folder.read(".gitignore"), ".env\n");
         }
     }
@@ -81,8 +73,7 @@ fn a_new_destination_does_not_move_existing_integrations() {
     let project = folder.project();
     let elsewhere = Warehouse::at(project.address("duckdb:other.duckdb"));
     project.add("b", &project.address("sqlite:b"), &elsewhere, &Draft::default()).unwrap();
-    let urls: Vec<_> =
-        folder.file().integrations.iter().map(|each| each.destination.url.to_string()).collect();
+    let urls: Vec<_> = folder.file().integrations.iter().map(|each| each.destination.url.to_string()).collect();
     assert_eq!(urls, ["duckdb:warehouse.duckdb", "duckdb:other.duckdb"]);
 }
 
@@ -94,10 +85,7 @@ fn removing_keeps_other_comments_and_every_environment() {
     );
     folder.project().remove("a").unwrap();
     let text = folder.read(Project::FILE);
-    assert!(
-        text.contains("# The file\n\n# About b\n[integrations.b]\n") && !text.contains("About a"),
-        "{text}"
-    );
+    assert!(text.contains("# The file\n\n# About b\n[integrations.b]\n") && !text.contains("About a"), "{text}");
     let prod = Project::open(folder.0.path(), Some("prod")).unwrap().file().unwrap();
     assert_eq!(prod.integrations, folder.file().integrations);
     folder.project().remove("b").unwrap();

@@ -41,8 +41,7 @@ fn a_source_is_all_that_an_integration_needs() {
 #[test]
 fn the_manual_s_samples_parse() {
     let manual = include_str!("../../../../docs/project-file.md");
-    let samples: Vec<_> =
-        manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let samples: Vec<_> = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let file = parse(&samples.concat(), Some("staging"));
     let shop = file.integration("shop").unwrap();
     assert_eq!(shop.destination.url.to_string(), "duckdb:staging.duckdb");
@@ -75,18 +74,13 @@ fn a_table_inherits_keys_and_cannot_undo_an_exclusion() {
     assert_eq!(selection.defaults.exclude_if_present, ["ssn"]);
     let orders = &selection.tables["orders"];
     assert_eq!((orders.method, orders.hidden_rows), (Method::Full, HiddenRows::Skip));
-    assert_eq!(
-        (&orders.exclude, &orders.exclude_if_present),
-        (&vec!["card".into()], &vec!["ssn".into()])
-    );
+    assert_eq!((&orders.exclude, &orders.exclude_if_present), (&vec!["card".into()], &vec!["ssn".into()]));
     assert_eq!((orders.filter.as_deref(), &orders.key), (Some("b"), &Some(vec!["id".into()])));
 }
 
 #[test]
 fn since_may_be_bare_or_quoted_with_or_without_a_time() {
-    for spelling in
-        ["2024-01-31", "'2024-01-31'", "2024-01-31 00:00:00", "2024-01-31T01:00:00+01:00"]
-    {
+    for spelling in ["2024-01-31", "'2024-01-31'", "2024-01-31 00:00:00", "2024-01-31T01:00:00+01:00"] {
         let since = settings(&format!("since = {spelling}")).since.unwrap();
         assert_eq!(since.to_string(), "2024-01-31T00:00:00Z", "{spelling}");
     }
@@ -102,36 +96,19 @@ fn a_mistyped_key_has_a_position_a_line_and_the_nearest_key() {
 
 #[test]
 fn all_problems_come_at_once_in_the_file_s_order() {
-    let found = problems(&format!(
-        "{SHOP}views = 1\nevry = '1h'\n[env.prod.integrations.shop]\nmetod = 'full'"
-    ));
+    let found = problems(&format!("{SHOP}views = 1\nevry = '1h'\n[env.prod.integrations.shop]\nmetod = 'full'"));
     let places: Vec<_> = found.iter().map(|problem| problem.split(": ").next().unwrap()).collect();
     assert_eq!(places, ["waybill.toml:3:9", "waybill.toml:4:1", "waybill.toml:6:1"]);
 }
 
 #[test]
 fn what_this_version_does_not_carry_out_is_refused() {
-    let keys = [
-        "hash = ['a']",
-        "types = { a = 'text' }",
-        "cursor = 'a'",
-        "options = {}",
-        "every = 'continuous'",
-    ];
-    let values = [
-        "method = 'cursor'",
-        "method = 'log'",
-        "mode = 'history'",
-        "mode = 'append'",
-        "mode = 'soft_delete'",
-    ];
+    let keys = ["hash = ['a']", "types = { a = 'text' }", "cursor = 'a'", "options = {}", "every = 'continuous'"];
+    let values = ["method = 'cursor'", "method = 'log'", "mode = 'history'", "mode = 'append'", "mode = 'soft_delete'"];
     for line in keys.iter().chain(&values) {
         assert_refused(&format!("{SHOP}{line}"), "is not supported by this version");
     }
-    assert_refused(
-        &format!("{SHOP}[integrations.shop.table.t]\nhash = ['a']"),
-        "`hash` is not supported",
-    );
+    assert_refused(&format!("{SHOP}[integrations.shop.table.t]\nhash = ['a']"), "`hash` is not supported");
 }
 
 #[test]
@@ -158,10 +135,7 @@ fn bad_values_are_named() {
         ("[integrations.'../up']\nsource = 'sqlite:a'", "cannot be an integration's name"),
         ("[integrations.other]", "[integrations.other] has no `source`"),
         ("[[destinations]]", "`destinations` must be a section"),
-        (
-            "[destinations.a]\nurl = 'duckdb:a'\n[destinations.b]\nurl = 'duckdb:b'",
-            "Name one of: a, b.",
-        ),
+        ("[destinations.a]\nurl = 'duckdb:a'\n[destinations.b]\nurl = 'duckdb:b'", "Name one of: a, b."),
     ] {
         assert_refused(&format!("{SHOP}{line}"), fragment);
     }
@@ -169,10 +143,7 @@ fn bad_values_are_named() {
 
 #[test]
 fn a_doubled_dollar_is_a_literal_one() {
-    assert_eq!(
-        settings("where = \"a ~ '$${2}'\"").selection.defaults.filter.unwrap(),
-        "a ~ '${2}'"
-    );
+    assert_eq!(settings("where = \"a ~ '$${2}'\"").selection.defaults.filter.unwrap(), "a ~ '${2}'");
 }
 
 #[test]
@@ -181,19 +152,13 @@ fn an_environment_merges_tables_and_replaces_values() {
         "{SHOP}every = '1h'\ntables = ['a', 'b']\n[integrations.shop.table.a]\nexclude = ['x']\n\
          [env.prod.integrations.shop]\ncron = '0 3 * * *'\ntables = ['a']\ntable.a.where = 'y'"
     );
-    let (base, prod) = (
-        parse(&text, None).integrations.remove(0),
-        parse(&text, Some("prod")).integrations.remove(0),
-    );
+    let (base, prod) = (parse(&text, None).integrations.remove(0), parse(&text, Some("prod")).integrations.remove(0));
     assert_eq!(base.settings.selection.tables["a"].filter, None);
     assert_eq!(prod.source, base.source);
     assert_eq!(prod.settings.selection.patterns, ["a"]);
     assert!(matches!(prod.settings.schedule, Some(Schedule::Cron { .. })));
     let table = &prod.settings.selection.tables["a"];
-    assert_eq!(
-        (table.exclude.as_slice(), table.filter.as_deref()),
-        (["x".to_owned()].as_slice(), Some("y"))
-    );
+    assert_eq!((table.exclude.as_slice(), table.filter.as_deref()), (["x".to_owned()].as_slice(), Some("y")));
 }
 
 #[test]
@@ -211,14 +176,7 @@ fn a_destination_s_schema_is_its_integrations_default() {
         "[destinations.w]\nurl = 'duckdb:w'\nschema = 'raw_${{STAGE}}'\n{SHOP}[integrations.b]\nsource = 'sqlite:b'\nschema = 'own'"
     ));
     folder.write(".env", "STAGE=dev");
-    let schema = |name| {
-        folder
-            .project()
-            .integration(folder.file().integration(name).unwrap())
-            .unwrap()
-            .schema
-            .unwrap()
-    };
+    let schema = |name| folder.project().integration(folder.file().integration(name).unwrap()).unwrap().schema.unwrap();
     assert_eq!([schema("shop"), schema("b")], ["raw_dev", "own"]);
 }
 

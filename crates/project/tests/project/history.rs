@@ -14,11 +14,7 @@ fn empty_project() -> (Folder, WorkDir) {
     (folder, work_dir)
 }
 
-fn record(
-    work_dir: &WorkDir,
-    integration: &str,
-    work: impl FnOnce(&Recorder),
-) -> waybill_core::Result<()> {
+fn record(work_dir: &WorkDir, integration: &str, work: impl FnOnce(&Recorder)) -> waybill_core::Result<()> {
     let claim = work_dir.claim(integration)?;
     let recorder = Recorder::start(work_dir, &claim, "sync").unwrap();
     work(&recorder);
@@ -26,21 +22,13 @@ fn record(
 }
 
 fn statuses(work_dir: &WorkDir) -> Vec<String> {
-    History::open(work_dir)
-        .unwrap()
-        .runs(None, u32::MAX)
-        .unwrap()
-        .into_iter()
-        .map(|run| run.status)
-        .collect()
+    History::open(work_dir).unwrap().runs(None, u32::MAX).unwrap().into_iter().map(|run| run.status).collect()
 }
 
 #[test]
 fn reading_creates_nothing_and_a_claim_creates_a_private_ignored_folder() {
     let (folder, work_dir) = empty_project();
-    assert!(
-        statuses(&work_dir).is_empty() && work_dir.integrations_with_packages().unwrap().is_empty()
-    );
+    assert!(statuses(&work_dir).is_empty() && work_dir.integrations_with_packages().unwrap().is_empty());
     assert!(!folder.path(".waybill").exists());
     fs::create_dir(folder.path(".waybill")).unwrap();
     work_dir.claim("").unwrap();
@@ -69,8 +57,7 @@ fn a_run_that_never_ended_is_interrupted_and_keeps_its_flushed_log() {
     assert_eq!(statuses(&work_dir), ["running"]);
     drop((recorder, claim));
     assert_eq!(statuses(&work_dir), ["interrupted"]);
-    record(&work_dir, "shop", |_| assert_eq!(statuses(&work_dir), ["running", "interrupted"]))
-        .unwrap();
+    record(&work_dir, "shop", |_| assert_eq!(statuses(&work_dir), ["running", "interrupted"])).unwrap();
 
     let history = History::open(&work_dir).unwrap();
     let run = history.find(id.rsplit('-').next().unwrap()).unwrap().unwrap();
@@ -97,10 +84,7 @@ fn runs_and_logs_are_bounded() {
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2 * {MAX_RUNS})
          INSERT INTO runs (id, integration, command, status, started_at) SELECT i, 'shop', 'sync', 'done', i FROM n"
     );
-    rusqlite::Connection::open(folder.path(".waybill/history.sqlite"))
-        .unwrap()
-        .execute_batch(&many)
-        .unwrap();
+    rusqlite::Connection::open(folder.path(".waybill/history.sqlite")).unwrap().execute_batch(&many).unwrap();
     record(&work_dir, "shop", |recorder| {
         (0..2 * MAX_LINES_PER_RUN).for_each(|_| recorder.log("info", "chatter"));
         recorder.log("error", "the cause");
@@ -109,10 +93,7 @@ fn runs_and_logs_are_bounded() {
     assert_eq!(statuses(&work_dir).len(), MAX_RUNS as usize + 1);
     let history = History::open(&work_dir).unwrap();
     let log = history.log(&history.find("shop").unwrap().unwrap()).unwrap();
-    assert_eq!(
-        (log.len(), log.last().unwrap().message.as_str()),
-        (MAX_LINES_PER_RUN + 1, "the cause")
-    );
+    assert_eq!((log.len(), log.last().unwrap().message.as_str()), (MAX_LINES_PER_RUN + 1, "the cause"));
 }
 
 #[test]
@@ -134,11 +115,6 @@ fn newer_formats_are_refused() {
     let from_reader = History::open(&work_dir).err();
     folder.write(".waybill/format", "2\n");
     for error in [from_history, from_reader, work_dir.claim("shop").err()] {
-        assert!(
-            error
-                .unwrap()
-                .to_string()
-                .contains("has format 2, and this Waybill knows only format 1. Upgrade")
-        );
+        assert!(error.unwrap().to_string().contains("has format 2, and this Waybill knows only format 1. Upgrade"));
     }
 }

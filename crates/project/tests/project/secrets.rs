@@ -16,11 +16,7 @@ fn resolve(source: &str, dotenv: &str) -> Result<String> {
 #[test]
 fn a_variable_is_escaped_for_where_it_stands() {
     for (source, value, expected) in [
-        (
-            "postgres://app:${V}@db/shop",
-            "p@ss:/?#% é",
-            "postgres://app:p%40ss%3A%2F%3F%23%25%20%C3%A9@db/shop",
-        ),
+        ("postgres://app:${V}@db/shop", "p@ss:/?#% é", "postgres://app:p%40ss%3A%2F%3F%23%25%20%C3%A9@db/shop"),
         ("postgres://${V}:x@db/shop", "me@corp:1", "postgres://me%40corp%3A1:x@db/shop"),
         ("postgres://${V}@db/shop", "app:p@ss", "postgres://app:p%40ss@db/shop"),
         ("postgres://app@${V}/shop", "[::1]:5433", "postgres://app@[::1]:5433/shop"),
@@ -51,11 +47,7 @@ fn dotenv_is_read_as_people_write_it() {
         ("KEY=\"line\nV=wrong\"\nV=first\nV=last", "last"),
         ("source other.sh\nV=still", "still"),
     ] {
-        assert_eq!(
-            resolve("sqlite:${V}", dotenv).unwrap(),
-            format!("sqlite:{expected}"),
-            "{dotenv}"
-        );
+        assert_eq!(resolve("sqlite:${V}", dotenv).unwrap(), format!("sqlite:{expected}"), "{dotenv}");
     }
 }
 
@@ -66,12 +58,7 @@ fn the_environment_comes_before_dotenv() {
 
 #[test]
 fn a_missing_variable_is_named_and_a_broken_line_is_not_shown() {
-    assert!(
-        resolve("${V}", "")
-            .unwrap_err()
-            .to_string()
-            .starts_with("the variable V is not set. Export it")
-    );
+    assert!(resolve("${V}", "").unwrap_err().to_string().starts_with("the variable V is not set. Export it"));
     for broken in ["V='hunter2", "V hunter2", "V=\"hunter2\"x", "V=“hunter2”"] {
         let error = resolve("${V}", &format!("W=1\n{broken}")).unwrap_err().to_string();
         assert!(error.contains("line 2 of .env") && !error.contains("hunter2"), "{error}");
@@ -85,10 +72,7 @@ fn passwords_are_hidden_even_when_unescaped() {
         ("postgres://app:h@un/t#e:r2@db/shop", "postgres://app:***@db/shop"),
         ("postgres://app:hun?ter2@db/shop?user=a@b", "postgres://app:***@db/shop?user=a@b"),
         ("postgres://app:h@un?ter2@db/shop", "postgres://app:***@db/shop"),
-        (
-            "postgres://db:5432/shop?user=a@b&Password=hunter2&x=1",
-            "postgres://db:5432/shop?user=a@b&Password=***&x=1",
-        ),
+        ("postgres://db:5432/shop?user=a@b&Password=hunter2&x=1", "postgres://db:5432/shop?user=a@b&Password=***&x=1"),
         ("app:hunter2@db/shop", "app:***@db/shop"),
         ("host=db password=hunter2", "host=db password=***"),
         ("postgres://app:${PASSWORD}@db/shop", "postgres://app:${PASSWORD}@db/shop"),
@@ -113,10 +97,8 @@ fn errors_in_the_file_never_show_a_secret() {
         "views = 1 # hunter2",
         "table = { t = { password = 'hunter2' } }",
     ] {
-        let text =
-            format!("[integrations.shop]\nsource = 'postgres://app:hunter2@db/shop'\n{line}");
-        let problems =
-            format!("{:?}", ProjectFile::parse(&text, Path::new("/"), None).unwrap_err());
+        let text = format!("[integrations.shop]\nsource = 'postgres://app:hunter2@db/shop'\n{line}");
+        let problems = format!("{:?}", ProjectFile::parse(&text, Path::new("/"), None).unwrap_err());
         assert!(!problems.contains("hunter2"), "{problems}");
     }
 }

@@ -100,8 +100,7 @@ impl Database {
         let mut config = Config::new();
         config.host_path(&self.socket_folder).port(self.port).user(SUPERUSER).dbname(&self.name);
         Session(Arc::new(wait_for(async move {
-            let (client, connection) =
-                config.application_name("testkit").connect(NoTls).await.unwrap();
+            let (client, connection) = config.application_name("testkit").connect(NoTls).await.unwrap();
             tokio::spawn(connection);
             client
         })))
@@ -145,12 +144,9 @@ impl Session {
     pub fn try_query(&self, sql: &str) -> Result<Rows, String> {
         let (client, sql) = (self.0.clone(), sql.to_owned());
         let messages = wait_for(async move { client.simple_query(&sql).await });
-        let messages = messages
-            .map_err(|error| error.as_db_error().map_or(error.to_string(), ToString::to_string))?;
+        let messages = messages.map_err(|error| error.as_db_error().map_or(error.to_string(), ToString::to_string))?;
         let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect())
-            }
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect()),
             _ => None,
         });
         Ok(rows.collect())
@@ -159,9 +155,8 @@ impl Session {
 
 /// Runs a future on a runtime of its own, since an async test's runtime does not let itself be blocked on.
 fn wait_for<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-        Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
-    });
+    static RUNTIME: LazyLock<Runtime> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
     let (sender, receiver) = mpsc::channel();
     RUNTIME.spawn(async move { sender.send(future.await).is_ok() });
     receiver.recv().expect("the test's own connection to PostgreSQL failed")

@@ -42,13 +42,10 @@ impl Installation {
     fn prepare() -> Self {
         let installed = Programs::find();
         // Not $TMPDIR: it may be private to root, or too long for a socket's path.
-        let scratch =
-            tempfile::Builder::new().prefix("waybill-pg-").tempdir_in("/tmp").unwrap().keep();
+        let scratch = tempfile::Builder::new().prefix("waybill-pg-").tempdir_in("/tmp").unwrap().keep();
         installed.hand_over(&scratch);
-        let is_private =
-            |folder: &Path| fs::metadata(folder).unwrap().permissions().mode() & 0o001 == 0;
-        let needs_copy =
-            installed.owner.is_some() && installed.folder().ancestors().any(is_private);
+        let is_private = |folder: &Path| fs::metadata(folder).unwrap().permissions().mode() & 0o001 == 0;
+        let needs_copy = installed.owner.is_some() && installed.folder().ancestors().any(is_private);
         let prefix = if needs_copy { scratch.join("programs") } else { installed.prefix.clone() };
         let programs = Programs { prefix, bin: installed.bin.clone(), owner: installed.owner };
 
@@ -60,10 +57,7 @@ impl Installation {
 
         if needs_copy {
             run(Command::new("cp").arg("-RP").arg(&installed.prefix).arg(&programs.prefix));
-            run(Command::new("chown")
-                .arg("-Rh")
-                .arg(format!("{NOBODY}:{NOBODY}"))
-                .arg(&programs.prefix));
+            run(Command::new("chown").arg("-Rh").arg(format!("{NOBODY}:{NOBODY}")).arg(&programs.prefix));
         }
         Self { programs, scratch, _janitor: janitor }
     }
@@ -80,8 +74,7 @@ impl Installation {
 
     /// A new folder for one server, whose data must go into its `data`.
     pub(super) fn new_folder(&self) -> PathBuf {
-        let folder =
-            tempfile::Builder::new().prefix("server-").tempdir_in(&self.scratch).unwrap().keep();
+        let folder = tempfile::Builder::new().prefix("server-").tempdir_in(&self.scratch).unwrap().keep();
         self.programs.hand_over(&folder);
         folder
     }
@@ -97,19 +90,12 @@ impl Installation {
 impl Programs {
     fn find() -> Self {
         let named = env::var_os("WAYBILL_TEST_POSTGRES_BIN");
-        let folder =
-            fs::canonicalize(named.expect("this test needs PostgreSQL: run it with `./x test`"))
-                .unwrap();
+        let folder = fs::canonicalize(named.expect("this test needs PostgreSQL: run it with `./x test`")).unwrap();
         // Debian has PREFIX/lib/postgresql/VERSION/bin, and others PREFIX/bin.
-        let is_debian =
-            folder.ancestors().nth(2).is_some_and(|above| above.ends_with("lib/postgresql"));
+        let is_debian = folder.ancestors().nth(2).is_some_and(|above| above.ends_with("lib/postgresql"));
         let prefix = folder.ancestors().nth(if is_debian { 4 } else { 1 }).unwrap();
         let owner = rustix::process::geteuid().is_root().then_some(NOBODY);
-        Self {
-            prefix: prefix.to_owned(),
-            bin: folder.strip_prefix(prefix).unwrap().to_owned(),
-            owner,
-        }
+        Self { prefix: prefix.to_owned(), bin: folder.strip_prefix(prefix).unwrap().to_owned(), owner }
     }
 
     fn folder(&self) -> PathBuf {
@@ -120,11 +106,7 @@ impl Programs {
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         let libraries = self.prefix.join(format!("lib/{}-linux-gnu", env::consts::ARCH));
-        command
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .env("LC_ALL", "C")
-            .env("LD_LIBRARY_PATH", libraries);
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("LC_ALL", "C").env("LD_LIBRARY_PATH", libraries);
         command
     }
 
@@ -144,9 +126,5 @@ impl Programs {
 /// Runs a command that must succeed.
 pub(super) fn run(command: &mut Command) {
     let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
 }

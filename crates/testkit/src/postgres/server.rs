@@ -25,8 +25,7 @@ password_encryption = 'scram-sha-256'
 ";
 
 /// The tests' own sessions and standbys come through the socket, whatever the rules for TCP.
-const OWN_ACCESS: &str =
-    "local all postgres trust\nlocal replication postgres trust\nlocal all all scram-sha-256";
+const OWN_ACCESS: &str = "local all postgres trust\nlocal replication postgres trust\nlocal all all scram-sha-256";
 const DEFAULT_ACCESS: &str = "host all all 127.0.0.1/32 scram-sha-256";
 
 /// How a private server differs from the shared one.
@@ -63,14 +62,7 @@ impl Server {
         INSTALLATION.write(&password_file, PASSWORD);
         run(server
             .program("initdb")
-            .args([
-                "--no-sync",
-                "--encoding=UTF8",
-                "--locale=C",
-                "--auth=scram-sha-256",
-                "--username",
-                SUPERUSER,
-            ])
+            .args(["--no-sync", "--encoding=UTF8", "--locale=C", "--auth=scram-sha-256", "--username", SUPERUSER])
             .arg("--pwfile")
             .arg(password_file));
 
@@ -86,10 +78,7 @@ impl Server {
             settings += "ssl_ca_file = 'clients.crt'\n";
         }
         write("postgresql.conf", &settings);
-        write(
-            "pg_hba.conf",
-            &format!("{OWN_ACCESS}\n{}\n", setup.access.unwrap_or(DEFAULT_ACCESS)),
-        );
+        write("pg_hba.conf", &format!("{OWN_ACCESS}\n{}\n", setup.access.unwrap_or(DEFAULT_ACCESS)));
         server.launch()
     }
 
@@ -98,13 +87,7 @@ impl Server {
         let standby = Self::unstarted();
         run(standby
             .program("pg_basebackup")
-            .args([
-                "--write-recovery-conf",
-                "--no-sync",
-                "--checkpoint=fast",
-                "--username",
-                SUPERUSER,
-            ])
+            .args(["--write-recovery-conf", "--no-sync", "--checkpoint=fast", "--username", SUPERUSER])
             .args(["--port", &self.port.to_string(), "--host"])
             .arg(&self.folder));
         standby.launch()
@@ -139,8 +122,7 @@ impl Server {
     /// Makes an empty database with options of `CREATE DATABASE`, such as `ENCODING 'LATIN1'`.
     pub fn database_with(&self, options: &str) -> Database {
         let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
-        self.existing_database("postgres")
-            .execute(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
+        self.existing_database("postgres").execute(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
         self.existing_database(&name)
     }
 
@@ -159,11 +141,7 @@ impl Server {
             self.port = free_port();
             self.starter().output().unwrap().status.success()
         });
-        assert!(
-            started,
-            "PostgreSQL did not start: {:?}",
-            fs::read_to_string(self.folder.join("log"))
-        );
+        assert!(started, "PostgreSQL did not start: {:?}", fs::read_to_string(self.folder.join("log")));
         self
     }
 

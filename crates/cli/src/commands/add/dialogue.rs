@@ -16,14 +16,9 @@ use crate::{
 const LIST_LINES: usize = 12;
 const HOW_TO_TICK: &str = "Space ticks, A ticks all, Enter goes on";
 
-pub(super) async fn hold(
-    session: &Session,
-    args: &Args,
-    destination: Warehouse,
-) -> Result<Proposal, Problems> {
+pub(super) async fn hold(session: &Session, args: &Args, destination: Warehouse) -> Result<Proposal, Problems> {
     let address = |text: &str| session.project.address(text);
-    let mut proposal =
-        Proposal { name: String::new(), source: address(""), destination, draft: args.draft() };
+    let mut proposal = Proposal { name: String::new(), source: address(""), destination, draft: args.draft() };
     let mut typed = String::new();
     let plan = loop {
         typed = args.from.clone().map_or_else(|| ask_address(session, typed), Ok)?;
@@ -36,11 +31,7 @@ pub(super) async fn hold(
         }
     };
     let tables: Vec<Table> = plan.tables.into_iter().map(|planned| planned.table).collect();
-    let found = format!(
-        "Connected to {}, which has {}.",
-        proposal.source,
-        text::count(tables.len(), "table")
-    );
+    let found = format!("Connected to {}, which has {}.", proposal.source, text::count(tables.len(), "table"));
     terminal::print_line(&format!("{} {}", style("✔").for_stderr().green(), text::safe(&found)));
 
     heading(1, "Name, frequency and start date");
@@ -53,9 +44,7 @@ pub(super) async fn hold(
     }
     if args.tables.is_empty() && !tables.is_empty() {
         heading(2, "Tables");
-        ask_tables(&tables)?
-            .iter()
-            .for_each(|pattern| proposal.draft.push(None, "tables", pattern));
+        ask_tables(&tables)?.iter().for_each(|pattern| proposal.draft.push(None, "tables", pattern));
     }
     if args.keys.exclude.is_empty() && !tables.is_empty() {
         heading(3, "Fields to leave out");
@@ -63,9 +52,7 @@ pub(super) async fn hold(
         for (table, columns) in ask_fields(&chosen)? {
             let table = &chosen[table];
             let name = table.id.to_string();
-            columns.iter().for_each(|at| {
-                proposal.draft.push(Some(&name), "exclude", &table.columns[*at].name)
-            });
+            columns.iter().for_each(|at| proposal.draft.push(Some(&name), "exclude", &table.columns[*at].name));
         }
     }
     terminal::print_line("");
@@ -73,10 +60,7 @@ pub(super) async fn hold(
 }
 
 fn heading(step: u8, title: &str) {
-    terminal::print_line(&format!(
-        "\n{}",
-        style(format!("Step {step} of 3: {title}")).for_stderr().cyan().bold()
-    ));
+    terminal::print_line(&format!("\n{}", style(format!("Step {step} of 3: {title}")).for_stderr().cyan().bold()));
 }
 
 /// A prompt fails when Ctrl-C is pressed or the terminal goes away, and may leave the cursor hidden.
@@ -125,36 +109,25 @@ fn ask_name(session: &Session) -> Result<String> {
 fn ask_key(draft: &mut Draft, key: &str, question: &str) -> Result<()> {
     let with = |answer: &str| {
         let mut draft = draft.clone();
-        Some(answer.trim())
-            .filter(|value| !value.is_empty())
-            .into_iter()
-            .for_each(|value| draft.set(key, value));
+        Some(answer.trim()).filter(|value| !value.is_empty()).into_iter().for_each(|value| draft.set(key, value));
         draft
     };
     let theme = ColorfulTheme::default();
     let prompt = Input::with_theme(&theme).with_prompt(question).allow_empty(true);
     let answer = answered(
-        prompt
-            .validate_with(|answer: &String| with(answer).settings().map(drop).map_err(objection))
-            .interact_text(),
+        prompt.validate_with(|answer: &String| with(answer).settings().map(drop).map_err(objection)).interact_text(),
     )?;
     *draft = with(&answer);
     Ok(())
 }
 
 /// The places of the items that are left ticked. It asks again while `is_enough` says no.
-fn tick(
-    question: &str,
-    items: &[(String, bool)],
-    is_enough: impl Fn(usize) -> bool,
-) -> Result<Vec<usize>> {
+fn tick(question: &str, items: &[(String, bool)], is_enough: impl Fn(usize) -> bool) -> Result<Vec<usize>> {
     loop {
         let items = items.iter().map(|(label, is_ticked)| (text::safe(label), *is_ticked));
         // The plain theme, since the other marks the current line by colour alone.
-        let prompt =
-            MultiSelect::new().with_prompt(format!("{} ({HOW_TO_TICK})", text::safe(question)));
-        let ticked =
-            answered(prompt.items_checked(items).max_length(LIST_LINES).report(false).interact())?;
+        let prompt = MultiSelect::new().with_prompt(format!("{} ({HOW_TO_TICK})", text::safe(question)));
+        let ticked = answered(prompt.items_checked(items).max_length(LIST_LINES).report(false).interact())?;
         if is_enough(ticked.len()) {
             return Ok(ticked);
         }
@@ -166,30 +139,17 @@ fn tick(
 fn ask_tables(tables: &[Table]) -> Result<Vec<String>> {
     let is_usual = |table: &Table| table.kind != TableKind::View;
     let item = |table: &Table| {
-        let size = table
-            .estimated_rows
-            .map(|rows| format!(" (about {})", text::count(rows, "row")))
-            .unwrap_or_default();
-        (
-            format!("{}{}", table.id, if is_usual(table) { &size } else { " (view)" }),
-            is_usual(table),
-        )
+        let size =
+            table.estimated_rows.map(|rows| format!(" (about {})", text::count(rows, "row"))).unwrap_or_default();
+        (format!("{}{}", table.id, if is_usual(table) { &size } else { " (view)" }), is_usual(table))
     };
-    let ticked =
-        tick("Tables to copy", &tables.iter().map(item).collect::<Vec<_>>(), |count| count > 0)?;
+    let ticked = tick("Tables to copy", &tables.iter().map(item).collect::<Vec<_>>(), |count| count > 0)?;
     let names: Vec<_> = ticked.iter().map(|at| tables[*at].id.to_string()).collect();
-    terminal::print_line(&format!(
-        "{} {}",
-        style("✔").for_stderr().green(),
-        text::safe(&text::some_of(&names))
-    ));
+    terminal::print_line(&format!("{} {}", style("✔").for_stderr().green(), text::safe(&text::some_of(&names))));
 
     let theme = ColorfulTheme::default();
     if !answered(
-        Confirm::with_theme(&theme)
-            .with_prompt("Also copy tables that are made later?")
-            .default(true)
-            .interact(),
+        Confirm::with_theme(&theme).with_prompt("Also copy tables that are made later?").default(true).interact(),
     )? {
         return Ok(names);
     }
@@ -209,32 +169,21 @@ fn ask_fields(tables: &[Table]) -> Result<BTreeMap<usize, Vec<usize>>> {
     let mut left_out: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     loop {
         let label = |(at, table): (usize, &Table)| {
-            let names =
-                left_out.get(&at).into_iter().flatten().map(|column| &table.columns[*column].name);
+            let names = left_out.get(&at).into_iter().flatten().map(|column| &table.columns[*column].name);
             let names = text::some_of(&names.collect::<Vec<_>>());
-            let label = if names.is_empty() {
-                table.id.to_string()
-            } else {
-                format!("{} (without {names})", table.id)
-            };
+            let label = if names.is_empty() { table.id.to_string() } else { format!("{} (without {names})", table.id) };
             text::safe(&label).into_owned()
         };
         let items = std::iter::once("Done".to_owned()).chain(tables.iter().enumerate().map(label));
-        let prompt = Select::with_theme(&theme)
-            .with_prompt("Pick a table to leave fields out of")
-            .items(items);
+        let prompt = Select::with_theme(&theme).with_prompt("Pick a table to leave fields out of").items(items);
         let picked = answered(prompt.default(0).max_length(LIST_LINES).report(false).interact())?;
         let Some(at) = picked.checked_sub(1) else { break };
         let (table, before) = (&tables[at], left_out.remove(&at).unwrap_or_default());
         let columns = table.columns.iter().enumerate();
-        let items: Vec<_> = columns
-            .map(|(at, column)| (format!("{} ({})", column.name, column.ty), before.contains(&at)))
-            .collect();
+        let items: Vec<_> =
+            columns.map(|(at, column)| (format!("{} ({})", column.name, column.ty), before.contains(&at))).collect();
         if !items.is_empty() {
-            left_out.insert(
-                at,
-                tick(&format!("Leave out of {}", table.id), &items, |count| count < items.len())?,
-            );
+            left_out.insert(at, tick(&format!("Leave out of {}", table.id), &items, |count| count < items.len())?);
         }
     }
     let count = text::count(left_out.values().map(Vec::len).sum::<usize>(), "field");

@@ -52,9 +52,7 @@ impl Args {
 
     fn draft(&self) -> Draft {
         let mut draft = self.keys.draft(&self.tables);
-        for (key, value) in
-            [("every", &self.every), ("cron", &self.cron), ("timezone", &self.timezone)]
-        {
+        for (key, value) in [("every", &self.every), ("cron", &self.cron), ("timezone", &self.timezone)] {
             value.iter().for_each(|value| draft.set(key, value));
         }
         draft
@@ -79,8 +77,7 @@ impl Proposal {
             settings: self.draft.settings()?,
         };
         let source = session.source(&definition)?;
-        let integration =
-            Integration { selection: definition.settings.selection, ..Integration::default() };
+        let integration = Integration { selection: definition.settings.selection, ..Integration::default() };
         Ok(session.unless_stopped(plan(&integration, &*source, None, &[])).await?)
     }
 }
@@ -93,21 +90,16 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
     session.with_destination(&destination, async |_| Ok(())).await?;
 
     let proposal = match (args.name(), &args.from) {
-        (Some(name), Some(from)) => Proposal {
-            name: name.clone(),
-            source: project.address(from),
-            destination,
-            draft: args.draft(),
-        },
+        (Some(name), Some(from)) => {
+            Proposal { name: name.clone(), source: project.address(from), destination, draft: args.draft() }
+        }
         _ if io::stdin().is_terminal() && io::stderr().is_terminal() => {
             dialogue::hold(session, args, destination).await?
         }
         _ => {
-            return Err(Error::usage(
-                "`add` needs a name and a source, and has no terminal to ask in",
-            )
-            .with_remedy("Run `waybill add NAME --from URL`.")
-            .into());
+            return Err(Error::usage("`add` needs a name and a source, and has no terminal to ask in")
+                .with_remedy("Run `waybill add NAME --from URL`.")
+                .into());
         }
     };
     let chosen = chosen_tables(proposal.plan(session).await?)?;
@@ -115,46 +107,28 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
     let added = project.add(&name, &source, &destination, &draft)?;
 
     let settings = draft.settings()?;
-    let mut lines = vec![format!(
-        "Added `{name}` to {}, with {}.",
-        Project::FILE,
-        text::count(chosen.len(), "table")
-    )];
-    lines.extend(added.variables.iter().map(|variable| {
-        format!("Its password is in .env as {variable}, and git ignores that file.")
-    }));
+    let mut lines = vec![format!("Added `{name}` to {}, with {}.", Project::FILE, text::count(chosen.len(), "table"))];
     lines.extend(
-        settings
-            .schedule
+        added
+            .variables
             .iter()
-            .map(|schedule| format!("Note that {}.", text::unscheduled(schedule))),
+            .map(|variable| format!("Its password is in .env as {variable}, and git ignores that file.")),
     );
+    lines.extend(settings.schedule.iter().map(|schedule| format!("Note that {}.", text::unscheduled(schedule))));
     lines.extend(
-        settings.since.map(|_| {
-            "Note that `since` has no effect, because no table is read by date.".to_owned()
-        }),
+        settings.since.map(|_| "Note that `since` has no effect, because no table is read by date.".to_owned()),
     );
     lines.push(format!("Next: waybill sync {}", text::shell_word(&name)));
     let tables: Vec<_> = chosen.iter().map(|table| json!({"name": table.id.to_string()})).collect();
-    Ok(Answer::new(
-        lines.join("\n"),
-        json!({"integration": name, "tables": tables, "variables": added.variables}),
-    ))
+    Ok(Answer::new(lines.join("\n"), json!({"integration": name, "tables": tables, "variables": added.variables})))
 }
 
 /// Fails if a setting does not fit its table.
 fn chosen_tables(plan: Plan) -> Result<Vec<Table>, Problems> {
     let mut findings = Findings::default();
     for planned in &plan.tables {
-        planned
-            .problem
-            .iter()
-            .for_each(|problem| findings.add("", Some(&planned.table.id), problem));
+        planned.problem.iter().for_each(|problem| findings.add("", Some(&planned.table.id), problem));
     }
-    let chosen = plan
-        .tables
-        .into_iter()
-        .filter(|planned| planned.settings.is_some())
-        .map(|planned| planned.table);
+    let chosen = plan.tables.into_iter().filter(|planned| planned.settings.is_some()).map(|planned| planned.table);
     Problems::unless_empty(findings.into_errors()).map(|()| chosen.collect())
 }

@@ -57,11 +57,7 @@ pub async fn run(session: &Session) -> Outcome {
     }
     let mut result = Rows::default();
     let warehouse = target::warehouse(&session.project, None)?;
-    session
-        .with_destination(&warehouse, async |destination| {
-            destination.query(QUERY, &mut result).await
-        })
-        .await?;
+    session.with_destination(&warehouse, async |destination| destination.query(QUERY, &mut result).await).await?;
 
     let mut grid = Grid::new(&result.columns).with_numbers(1..3);
     result.rows.iter().for_each(|row| grid.row(row));
@@ -82,11 +78,8 @@ fn set_up(folder: &Path) -> Result<()> {
     let subject = format!("cannot write to {}", folder.display());
     fs::create_dir_all(folder).context(&subject)?;
     if !folder.join(MARKER).exists() && fs::read_dir(folder).context(&subject)?.next().is_some() {
-        return Err(Error::usage(format!(
-            "{} has files that the demo did not make",
-            folder.display()
-        ))
-        .with_remedy("Run `waybill demo` in another folder."));
+        return Err(Error::usage(format!("{} has files that the demo did not make", folder.display()))
+            .with_remedy("Run `waybill demo` in another folder."));
     }
     fs::write(folder.join(MARKER), "").context(&subject)?;
     let create = |name: &str, fill: &dyn Fn(&Path) -> Result<()>| {

@@ -54,8 +54,7 @@ pub fn generate(path: &Path) -> Result<()> {
         shop.execute("INSERT INTO products VALUES (NULL, ?, ?, ?)", product)?;
     }
     for id in 1..=CUSTOMERS {
-        let customer =
-            (id, format!("customer{id}@example.com"), random.choice(COUNTRIES), random.bool());
+        let customer = (id, format!("customer{id}@example.com"), random.choice(COUNTRIES), random.bool());
         shop.prepare_cached("INSERT INTO customers VALUES (?, ?, ?, ?)")?.execute(customer)?;
     }
     (1..=ORDERS).try_for_each(|id| add_order(&shop, id, &mut random))?;
@@ -64,13 +63,9 @@ pub fn generate(path: &Path) -> Result<()> {
 
 fn add_order(shop: &Connection, id: u32, random: &mut Rng) -> Result<()> {
     let minutes = i64::from(id * MINUTES_BETWEEN_ORDERS - random.u32(..MINUTES_BETWEEN_ORDERS));
-    let placed_at = datetime(2025, 1, 1, 0, 0, 0, 0)
-        .saturating_add(minutes.minutes())
-        .strftime("%F %T")
-        .to_string();
+    let placed_at = datetime(2025, 1, 1, 0, 0, 0, 0).saturating_add(minutes.minutes()).strftime("%F %T").to_string();
     let is_paid = random.u8(..20) > 0;
-    let order =
-        (id, random.u32(1..=CUSTOMERS), placed_at, if is_paid { "shipped" } else { "cancelled" });
+    let order = (id, random.u32(1..=CUSTOMERS), placed_at, if is_paid { "shipped" } else { "cancelled" });
     shop.prepare_cached("INSERT INTO orders VALUES (?, ?, ?, ?)")?.execute(order)?;
 
     let mut total = 0;
@@ -89,8 +84,7 @@ fn add_order(shop: &Connection, id: u32, random: &mut Rng) -> Result<()> {
     if is_paid {
         let method = random.choice(PAYMENT_METHODS);
         let digits = (method == Some("card")).then(|| format!("{:04}", random.u16(..10_000)));
-        shop.prepare_cached("INSERT INTO payments VALUES (NULL, ?, ?, ?, ?)")?
-            .execute((id, method, total, digits))?;
+        shop.prepare_cached("INSERT INTO payments VALUES (NULL, ?, ?, ?, ?)")?.execute((id, method, total, digits))?;
     }
     Ok(())
 }

@@ -24,12 +24,7 @@ impl Csv {
         self.defused += u64::from(is_defused);
         // Some spreadsheets also start a new cell at a semicolon or a tab.
         if is_defused || value.is_empty() || value.contains([',', '"', '\n', '\r', ';', '\t']) {
-            return write!(
-                out,
-                "\"{}{}\"",
-                if is_defused { "'" } else { "" },
-                value.replace('"', "\"\"")
-            );
+            return write!(out, "\"{}{}\"", if is_defused { "'" } else { "" }, value.replace('"', "\"\""));
         }
         out.write_all(value.as_bytes())
     }
@@ -39,18 +34,12 @@ impl Csv {
 /// anything, so `-5`, `-infinity` and `@name` pass unchanged.
 fn is_formula(value: &str) -> bool {
     let value = value.trim_start();
-    let acts = |rest: &str| {
-        rest.contains(['|', '!']) || (rest.contains('(') && rest.contains(char::is_alphabetic))
-    };
+    let acts = |rest: &str| rest.contains(['|', '!']) || (rest.contains('(') && rest.contains(char::is_alphabetic));
     value.starts_with('=') || value.strip_prefix(['+', '-', '@']).is_some_and(acts)
 }
 
 impl Printer for Csv {
-    fn columns(
-        &mut self,
-        out: &mut dyn Write,
-        columns: Vec<(String, ValueKind)>,
-    ) -> io::Result<()> {
+    fn columns(&mut self, out: &mut dyn Write, columns: Vec<(String, ValueKind)>) -> io::Result<()> {
         self.row(out, &columns.iter().map(|(name, _)| Some(name.as_str())).collect::<Vec<_>>())
     }
 
@@ -65,9 +54,7 @@ impl Printer for Csv {
     fn end(&mut self, _: &mut dyn Write) -> io::Result<()> {
         if self.defused > 0 {
             let values = text::count(self.defused, "value");
-            tracing::warn!(
-                "put a ' before {values} that a spreadsheet would run as a formula. --raw changes nothing."
-            );
+            tracing::warn!("put a ' before {values} that a spreadsheet would run as a formula. --raw changes nothing.");
         }
         Ok(())
     }

@@ -37,12 +37,8 @@ impl Printer for Json {
         let given: HashSet<&String> = columns.iter().map(|(name, _)| name).collect();
         let mut taken = HashSet::new();
         for (name, kind) in &columns {
-            let numbered = (1_u32..)
-                .map(|number| format!("{name}_{number}"))
-                .filter(|other| !given.contains(other));
-            let free = std::iter::once(name.clone())
-                .chain(numbered)
-                .find(|candidate| taken.insert(candidate.clone()));
+            let numbered = (1_u32..).map(|number| format!("{name}_{number}")).filter(|other| !given.contains(other));
+            let free = std::iter::once(name.clone()).chain(numbered).find(|candidate| taken.insert(candidate.clone()));
             self.members.push((quoted(&free.unwrap_or_default()), *kind));
         }
         Ok(())

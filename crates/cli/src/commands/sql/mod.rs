@@ -44,8 +44,7 @@ enum Format {
 
 /// Writes a result as it arrives.
 trait Printer: Send {
-    fn columns(&mut self, out: &mut dyn Write, columns: Vec<(String, ValueKind)>)
-    -> io::Result<()>;
+    fn columns(&mut self, out: &mut dyn Write, columns: Vec<(String, ValueKind)>) -> io::Result<()>;
     fn row(&mut self, out: &mut dyn Write, values: &[Option<&str>]) -> io::Result<()>;
     fn end(&mut self, out: &mut dyn Write) -> io::Result<()>;
 }
@@ -76,9 +75,7 @@ impl QuerySink for Sink {
         if self.cancel.is_cancelled() {
             return Err(Session::stopped());
         }
-        self.begin()
-            .and_then(|()| self.printer.row(&mut self.out, values))
-            .context("cannot write to stdout")
+        self.begin().and_then(|()| self.printer.row(&mut self.out, values)).context("cannot write to stdout")
     }
 }
 
@@ -89,9 +86,7 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
             .into());
     }
     if args.query.trim().is_empty() {
-        return Err(Error::usage("the query is empty")
-            .with_remedy("Try `waybill sql 'SHOW TABLES'`.")
-            .into());
+        return Err(Error::usage("the query is empty").with_remedy("Try `waybill sql 'SHOW TABLES'`.").into());
     }
     let printer: Box<dyn Printer> = match args.format {
         _ if session.as_json => Box::new(json::Json::default()),
@@ -99,25 +94,13 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
         Some(Format::Csv) => Box::new(csv::Csv::new(args.raw)),
         Some(Format::Table) | None => Box::new(table::Table::default()),
     };
-    stream(session, &target::warehouse(&session.project, args.to.as_deref())?, &args.query, printer)
-        .await
+    stream(session, &target::warehouse(&session.project, args.to.as_deref())?, &args.query, printer).await
 }
 
-async fn stream(
-    session: &Session,
-    warehouse: &Warehouse,
-    query: &str,
-    printer: Box<dyn Printer>,
-) -> Outcome {
-    let mut sink = Sink {
-        printer,
-        out: Stdout::new(),
-        cancel: session.cancel.clone(),
-        columns: None,
-        has_printed: false,
-    };
-    let ran = session
-        .with_destination(warehouse, async |destination| destination.query(query, &mut sink).await);
+async fn stream(session: &Session, warehouse: &Warehouse, query: &str, printer: Box<dyn Printer>) -> Outcome {
+    let mut sink =
+        Sink { printer, out: Stdout::new(), cancel: session.cancel.clone(), columns: None, has_printed: false };
+    let ran = session.with_destination(warehouse, async |destination| destination.query(query, &mut sink).await);
     let error = ran.await.err().filter(|_| !sink.out.is_closed());
     if let Some(error) = error.clone().filter(|_| !sink.has_printed) {
         return Err(error.into());

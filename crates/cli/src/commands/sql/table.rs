@@ -36,8 +36,7 @@ impl Printer for Table {
             writeln!(out, "{full}\n")?;
             self.page = Some(self.new_page());
         }
-        let cells =
-            values.iter().map(|value| text::clip(value.unwrap_or("NULL"), MAX_CELL_CHARACTERS));
+        let cells = values.iter().map(|value| text::clip(value.unwrap_or("NULL"), MAX_CELL_CHARACTERS));
         if let Some(page) = &mut self.page {
             page.row(cells);
         }
@@ -46,8 +45,6 @@ impl Printer for Table {
     }
 
     fn end(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.page
-            .iter()
-            .try_for_each(|page| writeln!(out, "{page}\n({})", text::count(self.rows, "row")))
+        self.page.iter().try_for_each(|page| writeln!(out, "{page}\n({})", text::count(self.rows, "row")))
     }
 }

@@ -44,21 +44,16 @@ pub fn transports(
     base_dir: &Path,
 ) -> Result<(Transport, Option<Transport>)> {
     let uses_system_roots = parameters.get("sslrootcert") == Some("system");
-    let mode =
-        parameters.choice("sslmode", &MODES)?.unwrap_or(match parameters.get("requiressl") {
-            _ if uses_system_roots => Mode::VerifyFull,
-            Some("1") => Mode::Require,
-            _ => Mode::Prefer,
-        });
+    let mode = parameters.choice("sslmode", &MODES)?.unwrap_or(match parameters.get("requiressl") {
+        _ if uses_system_roots => Mode::VerifyFull,
+        Some("1") => Mode::Require,
+        _ => Mode::Prefer,
+    });
     if uses_system_roots && mode != Mode::VerifyFull {
-        return Err(Error::usage(
-            "`sslrootcert=system` proves nothing unless the host's name is checked",
-        )
-        .with_remedy("Use it with `sslmode=verify-full`."));
+        return Err(Error::usage("`sslrootcert=system` proves nothing unless the host's name is checked")
+            .with_remedy("Use it with `sslmode=verify-full`."));
     }
-    let is_direct = parameters
-        .choice("sslnegotiation", &[("postgres", false), ("direct", true)])?
-        == Some(true);
+    let is_direct = parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true);
     if is_direct && mode < Mode::Require {
         return Err(Error::usage("`sslnegotiation=direct` cannot fall back on a plain connection")
             .with_remedy("Use it with `sslmode=require` or stricter."));
@@ -68,29 +63,15 @@ pub fn transports(
     }
 
     // A file that is named must exist, where libpq would go on without it.
-    let usual = |name: &str| {
-        environment.in_home(&format!(".postgresql/{name}")).filter(|path| path.exists())
-    };
-    let file = |key: &str, name: &str| {
-        parameters.get(key).map(|path| base_dir.join(path)).or_else(|| usual(name))
-    };
-    let roots = if uses_system_roots {
-        Some(Roots::System)
-    } else {
-        file("sslrootcert", "root.crt").map(Roots::File)
-    };
+    let usual = |name: &str| environment.in_home(&format!(".postgresql/{name}")).filter(|path| path.exists());
+    let file = |key: &str, name: &str| parameters.get(key).map(|path| base_dir.join(path)).or_else(|| usual(name));
+    let roots = if uses_system_roots { Some(Roots::System) } else { file("sslrootcert", "root.crt").map(Roots::File) };
     if let (Some(_), Some(list)) = (&roots, usual("root.crl")) {
-        return Err(Error::usage(format!(
-            "revocation lists such as {} are not supported",
-            list.display()
-        ))
-        .with_remedy("Move it away if the connection is safe without it."));
+        return Err(Error::usage(format!("revocation lists such as {} are not supported", list.display()))
+            .with_remedy("Move it away if the connection is safe without it."));
     }
     let identity = identity(file("sslcert", "postgresql.crt"), file("sslkey", "postgresql.key"))?;
-    let tls = Transport::Tls {
-        tls: Tls::new(&trust(mode, roots)?, identity.as_ref(), "postgresql")?,
-        is_direct,
-    };
+    let tls = Transport::Tls { tls: Tls::new(&trust(mode, roots)?, identity.as_ref(), "postgresql")?, is_direct };
     Ok(match mode {
         Mode::Allow => (Transport::Plain, Some(tls)),
         Mode::Prefer => (tls, Some(Transport::Plain)),
@@ -113,10 +94,9 @@ fn identity(certificate: Option<PathBuf>, key: Option<PathBuf>) -> Result<Option
     match (certificate, key) {
         (None, _) => Ok(None),
         (Some(certificate), Some(key)) => Ok(Some(ClientIdentity { certificate, key })),
-        (Some(certificate), None) => Err(Error::usage(format!(
-            "the client certificate {} has no key",
-            certificate.display()
-        ))
-        .with_remedy("Name its file in `sslkey`.")),
+        (Some(certificate), None) => {
+            Err(Error::usage(format!("the client certificate {} has no key", certificate.display()))
+                .with_remedy("Name its file in `sslkey`."))
+        }
     }
 }

@@ -17,25 +17,16 @@ pub fn fill_from_service(parameters: &mut Parameters, environment: &Environment)
         return Ok(());
     };
     let heading = format!("[{service}]");
-    let own = environment
-        .get("PGSERVICEFILE")
-        .map(PathBuf::from)
-        .or(environment.in_home(".pg_service.conf"));
-    let shared =
-        environment.get("PGSYSCONFDIR").map(|folder| Path::new(folder).join("pg_service.conf"));
+    let own = environment.get("PGSERVICEFILE").map(PathBuf::from).or(environment.in_home(".pg_service.conf"));
+    let shared = environment.get("PGSYSCONFDIR").map(|folder| Path::new(folder).join("pg_service.conf"));
     for path in own.into_iter().chain(shared) {
         let text = read(&path);
-        let mut lines = text
-            .lines()
-            .map(str::trim)
-            .zip(1..)
-            .skip_while(|(line, _)| !line.starts_with(&heading));
+        let mut lines = text.lines().map(str::trim).zip(1..).skip_while(|(line, _)| !line.starts_with(&heading));
         if lines.next().is_none() {
             continue;
         }
         let section = lines.take_while(|(line, _)| !line.starts_with('['));
-        for (line, number) in section.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-        {
+        for (line, number) in section.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
             let pair = line.split_once('=').filter(|(key, _)| parameters::is_known(key.trim()));
             let (key, value) = pair.ok_or_else(|| {
                 Error::usage(format!("line {number} of {} sets no known parameter", path.display()))
@@ -57,10 +48,7 @@ impl PasswordFile {
     /// As in libpq, a file that is missing, or that others can read, holds nothing.
     pub fn read(path: &Path) -> Self {
         if fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
-            tracing::warn!(
-                "{} is not used, since others have access to it; `chmod 600` mends that",
-                path.display()
-            );
+            tracing::warn!("{} is not used, since others have access to it; `chmod 600` mends that", path.display());
             return Self::default();
         }
         Self(read(path))
@@ -94,7 +82,5 @@ fn split_field(line: &str) -> (String, Option<&str>) {
 }
 
 fn read(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default())
-        .trim_start_matches('\u{feff}')
-        .to_owned()
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).trim_start_matches('\u{feff}').to_owned()
 }

@@ -75,51 +75,37 @@ impl Address {
 
         let user = match parameters.get("user") {
             Some(user) => user.to_owned(),
-            None => whoami::username()
-                .map_err(|_| invalid("user", "given, since this user has no name"))?,
+            None => whoami::username().map_err(|_| invalid("user", "given, since this user has no name"))?,
         };
         let database = parameters.get("dbname").unwrap_or(&user).to_owned();
         let mut hosts = hosts(&parameters)?;
         if parameters.get("password").is_none() {
             let path = parameters.get("passfile").map(|path| endpoint.base_dir.join(path));
-            let file = path
-                .or(environment.in_home(".pgpass"))
-                .map(|path| PasswordFile::read(&path))
-                .unwrap_or_default();
+            let file =
+                path.or(environment.in_home(".pgpass")).map(|path| PasswordFile::read(&path)).unwrap_or_default();
             for host in &mut hosts {
                 let find = |name: &str| file.find([name, &host.port.to_string(), &database, &user]);
-                host.password = find(&host.name).or_else(|| {
-                    SOCKET_FOLDERS.contains(&&*host.name).then(|| find("localhost"))?
-                });
+                host.password =
+                    find(&host.name).or_else(|| SOCKET_FOLDERS.contains(&&*host.name).then(|| find("localhost"))?);
             }
         }
         let transports = match hosts.iter().all(|host| host.socket().is_some()) {
             true => (Transport::Plain, None),
             false => encryption::transports(&parameters, environment, &endpoint.base_dir)?,
         };
-        let connect_timeout =
-            match parameters.number("connect_timeout")?.unwrap_or(DEFAULT_CONNECT_SECONDS) {
-                ..=0 => Duration::MAX,
-                seconds => Duration::from_secs(seconds.unsigned_abs()),
-            };
+        let connect_timeout = match parameters.number("connect_timeout")?.unwrap_or(DEFAULT_CONNECT_SECONDS) {
+            ..=0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.unsigned_abs()),
+        };
         let (login, wanted) = (login(&parameters, &user, &database)?, wanted(&parameters)?);
-        Ok(Self {
-            hosts,
-            database,
-            login,
-            transports,
-            wanted,
-            connect_timeout,
-            keepalive: keepalive(&parameters)?,
-        })
+        Ok(Self { hosts, database, login, transports, wanted, connect_timeout, keepalive: keepalive(&parameters)? })
     }
 }
 
 /// With no user name or secret.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<_> =
-            self.hosts.iter().map(|host| host.to_string().replace('/', "%2F")).collect();
+        let hosts: Vec<_> = self.hosts.iter().map(|host| host.to_string().replace('/', "%2F")).collect();
         write!(f, "postgres://{}/{}", hosts.join(","), self.database)
     }
 }
@@ -171,10 +157,8 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>> {
 
 fn login(parameters: &Parameters, user: &str, database: &str) -> Result<Config> {
     use ChannelBinding::{Disable, Prefer, Require};
-    let binding = parameters.choice(
-        "channel_binding",
-        &[("disable", Disable), ("prefer", Prefer), ("require", Require)],
-    )?;
+    let binding =
+        parameters.choice("channel_binding", &[("disable", Disable), ("prefer", Prefer), ("require", Require)])?;
     let name = parameters.get("application_name").or(parameters.get("fallback_application_name"));
     let mut login = Config::new();
     login.user(user).dbname(database).application_name(name.unwrap_or("waybill"));

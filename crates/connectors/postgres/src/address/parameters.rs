@@ -66,11 +66,8 @@ pub struct Environment(BTreeMap<String, String>);
 impl Environment {
     /// This process's own.
     pub fn of_process() -> Self {
-        let variables = std::env::vars_os()
-            .chain(std::env::home_dir().map(|home| ("HOME".into(), home.into())));
-        variables
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect()
+        let variables = std::env::vars_os().chain(std::env::home_dir().map(|home| ("HOME".into(), home.into())));
+        variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {
@@ -102,9 +99,7 @@ impl Parameters {
     }
 
     pub fn fill_from(&mut self, environment: &Environment) {
-        for (key, variable) in
-            OBEYED.into_iter().chain(REFUSED.map(|(key, variable, _)| (key, variable)))
-        {
+        for (key, variable) in OBEYED.into_iter().chain(REFUSED.map(|(key, variable, _)| (key, variable))) {
             if let Some(value) = environment.get(variable) {
                 self.set_if_absent(key, value);
             }
@@ -128,18 +123,14 @@ impl Parameters {
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        self.get(key)
-            .map(|text| text.trim().parse().map_err(|_| invalid(key, "a whole number")))
-            .transpose()
+        self.get(key).map(|text| text.trim().parse().map_err(|_| invalid(key, "a whole number"))).transpose()
     }
 
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let Some(wanted) = self.get(key) else { return Ok(None) };
         match choices.iter().find(|(name, _)| *name == wanted) {
             Some((_, choice)) => Ok(Some(*choice)),
-            None => {
-                Err(invalid(key, &format!("one of {}", list(choices.iter().map(|(name, _)| name)))))
-            }
+            None => Err(invalid(key, &format!("one of {}", list(choices.iter().map(|(name, _)| name))))),
         }
     }
 }
@@ -158,8 +149,7 @@ pub fn unknown(key: &str) -> Error {
 }
 
 pub fn invalid(key: &str, expected: &str) -> Error {
-    Error::usage(format!("{} is not valid", describe(key)))
-        .with_remedy(format!("It must be {expected}."))
+    Error::usage(format!("{} is not valid", describe(key))).with_remedy(format!("It must be {expected}."))
 }
 
 /// Names the variable too, since the user may not know that it is set.

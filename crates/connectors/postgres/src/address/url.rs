@@ -7,13 +7,11 @@ use waybill_core::{Error, Result};
 
 use super::parameters::{self, Parameters};
 
-const ESCAPES: &str = "In a user name or password, write `@` as %40, `/` as %2F, `?` as %3F, `&` as %26 and `%` as %25.";
+const ESCAPES: &str =
+    "In a user name or password, write `@` as %40, `/` as %2F, `?` as %3F, `&` as %26 and `%` as %25.";
 
 pub fn parse(address: &str) -> Result<Parameters> {
-    let (_, rest) = address
-        .trim()
-        .split_once("://")
-        .ok_or_else(|| malformed("it does not start with postgres://"))?;
+    let (_, rest) = address.trim().split_once("://").ok_or_else(|| malformed("it does not start with postgres://"))?;
     let (login, rest) = match rest.split_once('@') {
         Some((login, rest)) if !login.contains('/') && !holds_query(login) => (login, rest),
         _ => ("", rest),
@@ -24,26 +22,20 @@ pub fn parse(address: &str) -> Result<Parameters> {
     }
     let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) =
-        hosts.split(',').map(split_port).collect::<Result<_>>()?;
+    let (hosts, ports): (Vec<_>, Vec<_>) = hosts.split(',').map(split_port).collect::<Result<_>>()?;
     let (hosts, ports) = (hosts.join(","), ports.join(","));
 
     let mut found = Parameters::default();
-    for (key, value) in [
-        ("user", user),
-        ("password", password),
-        ("host", &hosts),
-        ("port", &ports),
-        ("dbname", database),
-    ] {
+    for (key, value) in
+        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)]
+    {
         if !value.is_empty() {
             found.set(key, decode(value)?);
         }
     }
     let may_hold_password = query.contains('@') || query.contains("password=");
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) =
-            pair.split_once('=').ok_or_else(|| malformed("a parameter has no `=`"))?;
+        let (key, value) = pair.split_once('=').ok_or_else(|| malformed("a parameter has no `=`"))?;
         match (decode(key)?.as_str(), decode(value)?) {
             // JDBC's spelling, which libpq also takes.
             ("ssl", value) if value == "true" => found.set("sslmode", "require".to_owned()),
@@ -73,8 +65,7 @@ fn split_port(place: &str) -> Result<(&str, &str)> {
 }
 
 fn decode(part: &str) -> Result<String> {
-    let starts_with_code =
-        |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let starts_with_code = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let decoded = percent_decode_str(part).decode_utf8().ok().filter(|text| !text.contains('\0'));
     match decoded {
         Some(text) if part.split('%').skip(1).all(starts_with_code) => Ok(text.into_owned()),

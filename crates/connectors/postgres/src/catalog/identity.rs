@@ -8,22 +8,16 @@ use crate::{
 
 const SYSTEM: &str = "SELECT system_identifier FROM pg_control_system()";
 /// The control file lags behind a promotion, and the name of the current log file does not.
-const PRIMARY_TIMELINE: &str =
-    "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
-const STANDBY_TIMELINE: &str = "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
+const PRIMARY_TIMELINE: &str = "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
+const STANDBY_TIMELINE: &str =
+    "SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()";
 
 pub async fn identify(connection: &mut Connection, address: &Address) -> Outcome<SourceIdentity> {
     let Connection { wire, server } = connection;
     let system = ask_if_allowed(wire, SYSTEM).await?;
     // Every server's first timeline is 1, so without the system's own number it tells nothing.
     let timeline = match system {
-        Some(_) => {
-            ask_if_allowed(
-                wire,
-                if server.is_standby { STANDBY_TIMELINE } else { PRIMARY_TIMELINE },
-            )
-            .await?
-        }
+        Some(_) => ask_if_allowed(wire, if server.is_standby { STANDBY_TIMELINE } else { PRIMARY_TIMELINE }).await?,
         None => None,
     };
     // A pooler may know the database by another name.

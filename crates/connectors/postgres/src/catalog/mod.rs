@@ -64,14 +64,11 @@ impl Scope<'_> {
     pub fn queries(self) -> String {
         let condition = match self {
             Self::All => {
-                "NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
-                    .to_owned()
+                "NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'".to_owned()
             }
-            Self::One(id) => format!(
-                "n.nspname = {} AND c.relname = {}",
-                literal(sql::schema_of(id)),
-                literal(&id.name)
-            ),
+            Self::One(id) => {
+                format!("n.nspname = {} AND c.relname = {}", literal(sql::schema_of(id)), literal(&id.name))
+            }
         };
         let tables = format!(
             "FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -116,9 +113,7 @@ pub async fn describe(
     Connection { wire, server }: &mut Connection,
     [tables, columns, indexes]: [Vec<Row>; 3],
 ) -> Outcome<HashMap<u32, Relation>> {
-    let relations = tables
-        .iter()
-        .map(|row| Relation::without_columns(row).map(|relation| (relation.oid, relation)));
+    let relations = tables.iter().map(|row| Relation::without_columns(row).map(|relation| (relation.oid, relation)));
     let mut relations: HashMap<_, _> = relations.collect::<Outcome<_>>()?;
 
     let used = columns.iter().map(|row| Ok(TypeRef { oid: row.get(3)?, modifier: row.get(4)? }));
@@ -127,28 +122,16 @@ pub async fn describe(
     for (row, ty) in columns.iter().zip(used) {
         let Some(relation) = relations.get_mut(&row.get(0)?) else { continue };
         let codec = types.codec(ty);
-        let column = Column {
-            id: row.get(1)?,
-            name: row.get(2)?,
-            ty: codec.logical_type(),
-            source_type: row.get(5)?,
-        };
+        let column = Column { id: row.get(1)?, name: row.get(2)?, ty: codec.logical_type(), source_type: row.get(5)? };
         relation.table.columns.push(column);
-        relation.attributes.push(Attribute {
-            codec,
-            is_not_null: row.flag(6),
-            may_read: row.flag(7),
-        });
+        relation.attributes.push(Attribute { codec, is_not_null: row.flag(6), may_read: row.flag(7) });
     }
 
     for index in indexes {
         // A parent's index does not cover its heirs' rows.
-        let relation = relations
-            .get_mut(&index.get(0)?)
-            .filter(|found| found.table.key.is_empty() && !found.has_heirs);
+        let relation = relations.get_mut(&index.get(0)?).filter(|found| found.table.key.is_empty() && !found.has_heirs);
         if let Some(relation) = relation {
-            relation.table.key =
-                relation.key_of(&index.get::<String>(1)?, index.get(2)?).unwrap_or_default();
+            relation.table.key = relation.key_of(&index.get::<String>(1)?, index.get(2)?).unwrap_or_default();
         }
     }
     Ok(relations)
@@ -191,8 +174,7 @@ impl Relation {
     fn key_of(&self, column_ids: &str, count: usize) -> Option<Vec<String>> {
         let mut key = Vec::new();
         for id in column_ids.split(' ').take(count) {
-            let at =
-                self.position(id.parse().ok()?).filter(|at| self.attributes[*at].is_not_null)?;
+            let at = self.position(id.parse().ok()?).filter(|at| self.attributes[*at].is_not_null)?;
             let name = &self.table.columns[at].name;
             if !key.contains(name) {
                 key.push(name.clone());

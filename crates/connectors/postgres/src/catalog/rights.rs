@@ -14,10 +14,7 @@ impl Relation {
             grants.push(format!("GRANT USAGE ON SCHEMA {schema} TO {role};"));
         }
 
-        let denied = shape
-            .columns
-            .iter()
-            .filter(|column| self.attribute(column.id).is_some_and(|it| !it.may_read));
+        let denied = shape.columns.iter().filter(|column| self.attribute(column.id).is_some_and(|it| !it.may_read));
         let denied = list(denied.map(|column| identifier(&column.name)));
         let mut other_way = "";
         if !self.may_read_all && !self.attributes.iter().any(|attribute| attribute.may_read) {
@@ -32,10 +29,7 @@ impl Relation {
         if lacks.is_empty() {
             return Ok(());
         }
-        Err(Error::failed(format!(
-            "permission denied: the role {role} may not {}",
-            lacks.join(" or ")
-        ))
-        .with_remedy(format!("Have its owner run `{}`{other_way}.", grants.join(" "))))
+        Err(Error::failed(format!("permission denied: the role {role} may not {}", lacks.join(" or ")))
+            .with_remedy(format!("Have its owner run `{}`{other_way}.", grants.join(" "))))
     }
 }

@@ -68,9 +68,7 @@ impl Storage {
 
     /// As [`Storage::is_as_seen`], for the tables beneath a view.
     pub async fn all_locked_are_as_seen(wire: &mut Wire) -> Outcome<bool> {
-        wire.query(&on_catalog(REWRITTEN_AMONG_LOCKED))
-            .await
-            .map(|[rewritten]| rewritten.is_empty())
+        wire.query(&on_catalog(REWRITTEN_AMONG_LOCKED)).await.map(|[rewritten]| rewritten.is_empty())
     }
 
     pub fn estimated_rows(&self) -> Option<u64> {

@@ -36,14 +36,9 @@ pub struct Types<'a> {
 
 impl<'a> Types<'a> {
     /// Asks the server only if some type is not one of the usual ones.
-    pub async fn look_up(
-        wire: &mut Wire,
-        server: &'a Server,
-        used: impl Iterator<Item = TypeRef>,
-    ) -> Outcome<Self> {
+    pub async fn look_up(wire: &mut Wire, server: &'a Server, used: impl Iterator<Item = TypeRef>) -> Outcome<Self> {
         let mut types = Self { server, definitions: HashMap::new() };
-        let mut unknown: Vec<_> =
-            used.filter(|ty| types.built_in(*ty).is_none()).map(|ty| ty.oid).collect();
+        let mut unknown: Vec<_> = used.filter(|ty| types.built_in(*ty).is_none()).map(|ty| ty.oid).collect();
         unknown.sort_unstable();
         unknown.dedup();
         if unknown.is_empty() {
@@ -66,9 +61,7 @@ impl<'a> Types<'a> {
             let definition = match row.get(1)? {
                 'd' => Definition::Domain(TypeRef { oid: row.get(2)?, modifier: row.get(3)? }),
                 'e' => Definition::Enum,
-                _ if row.flag(4) => {
-                    Definition::Array { member: row.get(5)?, delimiter: row.get(6)? }
-                }
+                _ if row.flag(4) => Definition::Array { member: row.get(5)?, delimiter: row.get(6)? },
                 _ => continue,
             };
             types.definitions.insert(row.get(0)?, definition);
@@ -80,9 +73,7 @@ impl<'a> Types<'a> {
         match self.definitions.get(&ty.oid) {
             Some(Definition::Domain(base)) => self.codec(*base),
             Some(Definition::Enum) => Codec::Text,
-            Some(&Definition::Array { member, delimiter }) => {
-                Codec::Array { members: self.members(member), delimiter }
-            }
+            Some(&Definition::Array { member, delimiter }) => Codec::Array { members: self.members(member), delimiter },
             None => self.built_in(ty).unwrap_or(Codec::Printed),
         }
     }
@@ -93,15 +84,9 @@ impl<'a> Types<'a> {
         }
         match Type::from_oid(oid) {
             Some(Type::BOOL) => Members::Booleans,
-            Some(
-                Type::INT2
-                | Type::INT4
-                | Type::INT8
-                | Type::OID
-                | Type::FLOAT4
-                | Type::FLOAT8
-                | Type::NUMERIC,
-            ) => Members::Numbers,
+            Some(Type::INT2 | Type::INT4 | Type::INT8 | Type::OID | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC) => {
+                Members::Numbers
+            }
             Some(Type::MONEY) => Members::Money,
             _ => Members::Strings,
         }
@@ -124,9 +109,9 @@ impl<'a> Types<'a> {
             Type::TIME => Codec::Time,
             Type::TIMESTAMP => Codec::Timestamp,
             Type::TIMESTAMPTZ => Codec::TimestampTz,
-            Type::INTERVAL => Codec::Interval {
-                can_be_infinite: self.server.major_version >= INFINITE_INTERVALS_SINCE,
-            },
+            Type::INTERVAL => {
+                Codec::Interval { can_be_infinite: self.server.major_version >= INFINITE_INTERVALS_SINCE }
+            }
             Type::UUID => Codec::Uuid,
             Type::JSON => Codec::Json,
             Type::JSONB => Codec::Jsonb,
@@ -141,8 +126,6 @@ fn decimal(modifier: i32) -> Option<Codec> {
     let packed = modifier.checked_sub(4).filter(|packed| *packed >= 0)?;
     let (precision, scale) = (packed >> 16, ((packed & 0x7ff) ^ 0x400) - 0x400);
     let (whole, fraction) = ((precision - scale).max(0), scale.max(0));
-    let precision = u8::try_from(whole + fraction)
-        .ok()
-        .filter(|digits| *digits <= LogicalType::MAX_PRECISION)?;
+    let precision = u8::try_from(whole + fraction).ok().filter(|digits| *digits <= LogicalType::MAX_PRECISION)?;
     Some(Codec::Decimal { precision, scale: u8::try_from(fraction).ok()? })
 }

@@ -43,15 +43,7 @@ impl<'a> CopyOut<'a> {
         link.write_all(&[b"Q", &length.to_be_bytes()[..], statement.as_bytes()].concat()).await?;
         link.flush().await?;
         let buffer = Vec::with_capacity(BUFFER_BYTES);
-        Ok(Self {
-            link,
-            buffer,
-            taken: 0,
-            received: 0,
-            should_pause: false,
-            has_begun: false,
-            has_ended: false,
-        })
+        Ok(Self { link, buffer, taken: 0, received: 0, should_pause: false, has_begun: false, has_ended: false })
     }
 
     /// The rows that have arrived, which may be none, or `None` after the last. A row starts with its count of fields.
@@ -61,9 +53,7 @@ impl<'a> CopyOut<'a> {
         }
         self.receive().await?;
         let (mut rows, mut rest) = (Vec::new(), &self.buffer[..]);
-        while let Some((message, after)) =
-            message_bytes(rest)?.and_then(|bytes| rest.split_at_checked(bytes))
-        {
+        while let Some((message, after)) = message_bytes(rest)?.and_then(|bytes| rest.split_at_checked(bytes)) {
             rest = after;
             let mut body = &message[HEADER_BYTES..];
             match message[0] {
@@ -104,9 +94,7 @@ impl<'a> CopyOut<'a> {
             return Err(Failure::lost("the server closed it"));
         }
         // An end or an error met here is met again on the next call, after the server's last words have been read.
-        while self.buffer.len() < room
-            && matches!(self.link.read_buf(&mut self.buffer).now_or_never(), Some(Ok(1..)))
-        {
+        while self.buffer.len() < room && matches!(self.link.read_buf(&mut self.buffer).now_or_never(), Some(Ok(1..))) {
         }
         let arrived = self.buffer.len() - before;
         self.received += arrived;

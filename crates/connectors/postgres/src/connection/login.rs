@@ -65,27 +65,16 @@ impl Dialer {
     }
 
     /// Tries every peer of every host in order, but the one that has just failed.
-    async fn search(
-        &self,
-        tried: Option<(usize, Peer)>,
-        mut last_failure: Option<Failure>,
-    ) -> Outcome<Connection> {
+    async fn search(&self, tried: Option<(usize, Peer)>, mut last_failure: Option<Failure>) -> Outcome<Connection> {
         let mut second_best = None;
         for (at, host) in self.address.hosts.iter().enumerate() {
             let peers = peers(host).await.unwrap_or_else(|cause| {
                 last_failure = Some(unreachable(host, &cause));
                 Vec::new()
             });
-            for place in peers
-                .into_iter()
-                .map(|peer| (at, peer))
-                .filter(|place| Some(place) != tried.as_ref())
-            {
+            for place in peers.into_iter().map(|peer| (at, peer)).filter(|place| Some(place) != tried.as_ref()) {
                 match self.attempt(host, &place.1).await {
-                    Ok(found)
-                        if self.address.wanted == Wanted::PreferStandby
-                            && !found.server.is_standby =>
-                    {
+                    Ok(found) if self.address.wanted == Wanted::PreferStandby && !found.server.is_standby => {
                         second_best.get_or_insert((place, found));
                     }
                     Ok(found) => return Ok(self.favour((place, found))),
@@ -96,9 +85,7 @@ impl Dialer {
                 }
             }
         }
-        second_best
-            .map(|found| self.favour(found))
-            .ok_or_else(|| last_failure.unwrap_or_else(Failure::garbled))
+        second_best.map(|found| self.favour(found)).ok_or_else(|| last_failure.unwrap_or_else(Failure::garbled))
     }
 
     fn favour(&self, (place, connection): ((usize, Peer), Connection)) -> Connection {
@@ -108,8 +95,7 @@ impl Dialer {
 
     async fn attempt(&self, host: &Host, peer: &Peer) -> Result<Connection, Setback> {
         let attempt = timeout(self.address.connect_timeout, self.try_transports(host, peer)).await;
-        let connection = attempt
-            .map_err(|_| Setback::Host(unreachable(host, &io::ErrorKind::TimedOut.into())))??;
+        let connection = attempt.map_err(|_| Setback::Host(unreachable(host, &io::ErrorKind::TimedOut.into())))??;
         let Server { is_standby, is_read_only, .. } = connection.server;
         let suits = match self.address.wanted {
             Wanted::Any | Wanted::PreferStandby => true,
@@ -119,9 +105,8 @@ impl Dialer {
             Wanted::Standby => is_standby,
         };
         suits.then_some(connection).ok_or_else(|| {
-            let error = Error::transient(format!(
-                "{host} is not the kind of server that `target_session_attrs` asks for"
-            ));
+            let error =
+                Error::transient(format!("{host} is not the kind of server that `target_session_attrs` asks for"));
             Setback::Host(error.with_remedy("Add a host that is, or remove that parameter.").into())
         })
     }
@@ -135,9 +120,7 @@ impl Dialer {
             (Err(Setback::Transport(failure)), Some(second)) => {
                 match self.log_in(host, peer, second).await {
                     // The server's own words say more than that it has no TLS.
-                    Err(Setback::Transport(_)) if matches!(failure, Failure::Server(_)) => {
-                        Err(Setback::Final(failure))
-                    }
+                    Err(Setback::Transport(_)) if matches!(failure, Failure::Server(_)) => Err(Setback::Final(failure)),
                     outcome => outcome,
                 }
             }
@@ -145,12 +128,7 @@ impl Dialer {
         }
     }
 
-    async fn log_in(
-        &self,
-        host: &Host,
-        peer: &Peer,
-        transport: &Transport,
-    ) -> Result<Connection, Setback> {
+    async fn log_in(&self, host: &Host, peer: &Peer, transport: &Transport) -> Result<Connection, Setback> {
         let socket = Socket::connect(peer, self.address.keepalive.as_ref()).await;
         let socket = socket.map_err(|cause| Setback::Host(unreachable(host, &cause)))?;
         let link = Link::new(negotiate(socket, host, transport).await?);
@@ -163,9 +141,7 @@ impl Dialer {
         let (client, driver) = match login.connect_raw(link.clone(), AlreadyNegotiated).await {
             Ok(pair) => pair,
             Err(error) => {
-                return Err(tls_refusal(&error, link, host)
-                    .await
-                    .unwrap_or_else(|| refused(error.into(), host)));
+                return Err(tls_refusal(&error, link, host).await.unwrap_or_else(|| refused(error.into(), host)));
             }
         };
         let mut wire = Wire { client, driver, link };
@@ -182,29 +158,20 @@ async fn peers(host: &Host) -> io::Result<Vec<Peer>> {
     })
 }
 
-async fn negotiate(
-    mut socket: Socket,
-    host: &Host,
-    transport: &Transport,
-) -> Result<Stream, Setback> {
+async fn negotiate(mut socket: Socket, host: &Host, transport: &Transport) -> Result<Stream, Setback> {
     let Transport::Tls { tls, is_direct } = transport else { return Ok(Stream::Plain(socket)) };
     if !is_direct {
         // One byte is read and no more, so that nothing sent in the clear can pass for encrypted.
-        let answer =
-            async { socket.write_all(&TLS_REQUEST).await.and(socket.read_u8().await) }.await;
+        let answer = async { socket.write_all(&TLS_REQUEST).await.and(socket.read_u8().await) }.await;
         match answer.map_err(|cause| Setback::Host(unreachable(host, &cause)))? {
             b'S' => {}
             b'N' => {
                 let error = Error::failed(format!("{host} does not offer TLS"));
-                let remedy =
-                    "Turn `ssl` on there, or use `sslmode=disable` on a network that you trust.";
+                let remedy = "Turn `ssl` on there, or use `sslmode=disable` on a network that you trust.";
                 return Err(Setback::Transport(error.with_remedy(remedy).into()));
             }
             _ => {
-                return Err(Setback::Host(unreachable(
-                    host,
-                    &io::Error::other("it does not answer as PostgreSQL"),
-                )));
+                return Err(Setback::Host(unreachable(host, &io::Error::other("it does not answer as PostgreSQL"))));
             }
         }
     }
@@ -215,11 +182,7 @@ async fn negotiate(
 }
 
 /// With TLS 1.3 a server refuses a client certificate after the handshake, and may hang up before we have read why.
-async fn tls_refusal(
-    error: &tokio_postgres::Error,
-    mut link: Link,
-    host: &Host,
-) -> Option<Setback> {
+async fn tls_refusal(error: &tokio_postgres::Error, mut link: Link, host: &Host) -> Option<Setback> {
     let cause: &io::Error = error.source()?.downcast_ref()?;
     let unread = match cause.kind() {
         io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => link.read_u8().await.err(),
@@ -235,19 +198,13 @@ fn tls_failed(cause: &io::Error, host: &Host) -> Setback {
 
 fn refused(failure: Failure, host: &Host) -> Setback {
     match failure {
-        _ if failure.is(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) => {
-            Setback::Transport(failure)
-        }
+        _ if failure.is(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) => Setback::Transport(failure),
         _ if failure.is(&SqlState::CANNOT_CONNECT_NOW) => Setback::Host(failure),
         Failure::Server(_) => Setback::Final(failure),
-        Failure::Other(error) if error.kind() == ErrorKind::Transient => {
-            Setback::Host(error.about(host).into())
-        }
+        Failure::Other(error) if error.kind() == ErrorKind::Transient => Setback::Host(error.about(host).into()),
         Failure::Other(error) if error.message().ends_with("password missing") => {
             let error = Error::failed(format!("{host} asks for a password, and there is none"));
-            Setback::Final(
-                error.with_remedy("Put it in the address, in PGPASSWORD or in ~/.pgpass.").into(),
-            )
+            Setback::Final(error.with_remedy("Put it in the address, in PGPASSWORD or in ~/.pgpass.").into())
         }
         Failure::Other(error) => {
             let remedy = "A login is by password or client certificate. `channel_binding=require` needs TLS and SCRAM.";

@@ -46,10 +46,7 @@ impl Wire {
                 _ => {}
             }
         }
-        results
-            .split_off(results.len().saturating_sub(N))
-            .try_into()
-            .map_err(|_| Failure::garbled())
+        results.split_off(results.len().saturating_sub(N)).try_into().map_err(|_| Failure::garbled())
     }
 
     pub async fn execute(&mut self, sql: &str) -> Outcome<()> {
@@ -58,16 +55,13 @@ impl Wire {
 
     /// The one row of a query on the catalog, outside a transaction.
     pub async fn ask(&mut self, sql: &str) -> Outcome<Row> {
-        let [mut rows] =
-            self.query(&format!("SET LOCAL statement_timeout = 0; {}", on_catalog(sql))).await?;
+        let [mut rows] = self.query(&format!("SET LOCAL statement_timeout = 0; {}", on_catalog(sql))).await?;
         rows.pop().ok_or_else(Failure::garbled)
     }
 
     /// Has the server plan a query. It refuses text that holds a second statement.
     pub async fn plan(&mut self, query: &str) -> Outcome<()> {
-        drive(&mut self.driver, self.client.query_typed(&format!("EXPLAIN {query}"), &[]))
-            .await
-            .map(drop)
+        drive(&mut self.driver, self.client.query_typed(&format!("EXPLAIN {query}"), &[])).await.map(drop)
     }
 
     /// Starts to read a query's rows. Unless they are read to the end, the connection is of no further use.
@@ -104,8 +98,7 @@ impl Row {
     /// A value that must not be NULL.
     pub fn get<T: FromStr>(&self, at: usize) -> Outcome<T> {
         let text = self.0.try_get(at).map_err(|_| {
-            waybill_core::Error::failed("a name in the database is not valid UTF-8")
-                .with_remedy("Rename it.")
+            waybill_core::Error::failed("a name in the database is not valid UTF-8").with_remedy("Rename it.")
         })?;
         text.and_then(|text| text.parse().ok()).ok_or_else(Failure::garbled)
     }

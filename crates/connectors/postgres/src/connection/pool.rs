@@ -76,17 +76,14 @@ impl Pool {
 
     /// Finds or makes a connection. If the server has room only for those in use, the pool loses this place instead.
     pub async fn occupy(self: &Arc<Self>, place: Place) -> Outcome<Option<Lease>> {
-        let idle =
-            std::iter::from_fn(|| lock(&self.idle).pop()).find(|idle| idle.wire.link.is_quiet());
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|idle| idle.wire.link.is_quiet());
         let connection = match idle {
             Some(connection) => Ok(connection),
             None => self.connect().await,
         };
         match connection {
             Ok(connection) => Ok(Some(Lease { connection, pool: self.clone(), _place: place })),
-            Err(failure) if failure.is(&SqlState::TOO_MANY_CONNECTIONS) && self.give_up(place) => {
-                Ok(None)
-            }
+            Err(failure) if failure.is(&SqlState::TOO_MANY_CONNECTIONS) && self.give_up(place) => Ok(None),
             Err(failure) => Err(failure),
         }
     }
@@ -108,8 +105,7 @@ impl Pool {
 
     async fn learn_limit(&self) -> Outcome<usize> {
         let first = self.connect().await?;
-        let allowed =
-            first.server.connection_limit.unwrap_or(usize::MAX).clamp(1, self.max_connections);
+        let allowed = first.server.connection_limit.unwrap_or(usize::MAX).clamp(1, self.max_connections);
         lock(&self.idle).push(first);
         let mut readers = lock(&self.readers);
         *readers -= self.places.forget_permits(readers.saturating_sub(readers_among(allowed)));
@@ -119,9 +115,7 @@ impl Pool {
     async fn connect(&self) -> Outcome<Connection> {
         for wait in WAITS_FOR_ROOM {
             match self.dialer.connect().await {
-                Err(failure) if failure.is(&SqlState::TOO_MANY_CONNECTIONS) => {
-                    tokio::time::sleep(wait).await
-                }
+                Err(failure) if failure.is(&SqlState::TOO_MANY_CONNECTIONS) => tokio::time::sleep(wait).await,
                 outcome => return outcome,
             }
         }

@@ -6,18 +6,12 @@ use std::io::Write;
 
 use super::{Members, Unfit};
 
-pub fn to_json(
-    array: &[u8],
-    members: Members,
-    delimiter: u8,
-    out: &mut Vec<u8>,
-) -> Result<(), Unfit> {
+pub fn to_json(array: &[u8], members: Members, delimiter: u8, out: &mut Vec<u8>) -> Result<(), Unfit> {
     if !array.starts_with(b"[") {
         return write_lists(array, members, delimiter, out);
     }
     // An array that does not count from 1 starts with its bounds: `[0:1][5:6]={...}`.
-    let (bounds, lists) =
-        array.split_at(array.iter().position(|byte| *byte == b'=').ok_or(Unfit::Garbled)?);
+    let (bounds, lists) = array.split_at(array.iter().position(|byte| *byte == b'=').ok_or(Unfit::Garbled)?);
     out.extend_from_slice(br#"{"lower_bounds":["#);
     for (at, dimension) in bounds.split(|byte| *byte == b'[').skip(1).enumerate() {
         out.extend((at > 0).then_some(b','));
@@ -29,12 +23,7 @@ pub fn to_json(
     Ok(())
 }
 
-fn write_lists(
-    mut rest: &[u8],
-    members: Members,
-    delimiter: u8,
-    out: &mut Vec<u8>,
-) -> Result<(), Unfit> {
+fn write_lists(mut rest: &[u8], members: Members, delimiter: u8, out: &mut Vec<u8>) -> Result<(), Unfit> {
     while let Some((&first, after)) = rest.split_first() {
         let punctuation = match first {
             b'{' => b'[',
@@ -45,10 +34,7 @@ fn write_lists(
                 continue;
             }
             _ => {
-                let end = rest
-                    .iter()
-                    .position(|byte| *byte == delimiter || *byte == b'}')
-                    .ok_or(Unfit::Garbled)?;
+                let end = rest.iter().position(|byte| *byte == delimiter || *byte == b'}').ok_or(Unfit::Garbled)?;
                 write_bare(&rest[..end], members, out);
                 rest = &rest[end..];
                 continue;

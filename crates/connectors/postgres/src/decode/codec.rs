@@ -84,8 +84,6 @@ impl Codec {
         };
         // `concat` calls the type's output function, where a cast to text may say something else (`inet` gains a mask).
         // `IS NULL` would also be true of a composite whose members are all NULL.
-        format!(
-            "CASE pg_catalog.num_nulls({column}) WHEN 0 THEN pg_catalog.concat({column}{cast}) END"
-        )
+        format!("CASE pg_catalog.num_nulls({column}) WHEN 0 THEN pg_catalog.concat({column}{cast}) END")
     }
 }

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{
-        ArrayRef, BooleanArray, FixedSizeBinaryArray, Int32Array, Int64Array, PrimitiveArray,
-        StructArray,
-    },
+    array::{ArrayRef, BooleanArray, FixedSizeBinaryArray, Int32Array, Int64Array, PrimitiveArray, StructArray},
     buffer::{Buffer, NullBuffer},
     datatypes::{ArrowPrimitiveType, DataType},
 };
@@ -34,9 +31,7 @@ impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Result<T::Native, Unfit>> Primitives
     }
 }
 
-impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Result<T::Native, Unfit> + Send> Values
-    for Primitives<T, F>
-{
+impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Result<T::Native, Unfit> + Send> Values for Primitives<T, F> {
     #[inline]
     fn push(&mut self, field: &[u8]) -> Result<(), Unfit> {
         (self.parse)(field).map(|value| self.values.push(value))
@@ -111,15 +106,9 @@ impl Values for Intervals {
 
     fn finish(&mut self, nulls: Option<NullBuffer>, _: &mut Vec<Odd>) -> Result<ArrayRef, Unfit> {
         let members: Vec<ArrayRef> = vec![
-            Arc::new(Int32Array::from_iter_values(
-                self.values.iter().map(|interval| interval.months),
-            )),
-            Arc::new(Int32Array::from_iter_values(
-                self.values.iter().map(|interval| interval.days),
-            )),
-            Arc::new(Int64Array::from_iter_values(
-                self.values.iter().map(|interval| interval.micros),
-            )),
+            Arc::new(Int32Array::from_iter_values(self.values.iter().map(|interval| interval.months))),
+            Arc::new(Int32Array::from_iter_values(self.values.iter().map(|interval| interval.days))),
+            Arc::new(Int64Array::from_iter_values(self.values.iter().map(|interval| interval.micros))),
         ];
         self.values.clear();
         shared(StructArray::try_new(LogicalType::interval_fields(), members, nulls))

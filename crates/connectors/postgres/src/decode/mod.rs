@@ -17,8 +17,8 @@ use arrow::{
     array::{ArrayRef, NullBufferBuilder},
     buffer::NullBuffer,
     datatypes::{
-        Date32Type, Decimal64Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type,
-        Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
+        Date32Type, Decimal64Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+        Time64MicrosecondType, TimestampMicrosecondType,
     },
 };
 pub use codec::{Codec, Members};
@@ -56,8 +56,7 @@ impl Unfit {
             Self::TooLong => "a value takes more than 2 GB as JSON",
             _ => "the server sent a value that is not of the column's type",
         };
-        Error::failed(format!("column `{column}`: {cause}"))
-            .with_remedy("Leave the column out with `exclude`.")
+        Error::failed(format!("column `{column}`: {cause}")).with_remedy("Leave the column out with `exclude`.")
     }
 }
 
@@ -126,17 +125,13 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(columns: &'a [Column], codecs: &[Codec]) -> Self {
-        let columns = columns
-            .iter()
-            .zip(codecs)
-            .map(|(column, codec)| (&*column.name, column_decoder(*codec)));
+        let columns = columns.iter().zip(codecs).map(|(column, codec)| (&*column.name, column_decoder(*codec)));
         Self { columns: columns.collect(), rows: 0, bytes: 0 }
     }
 
     /// Takes some of the rows, stopping when the batch is full, and says how many. It uses their slices up.
     pub fn decode(&mut self, rows: &mut [&[u8]]) -> Result<usize> {
-        let misshapen =
-            || Error::failed("the server sent a row that does not have the table's columns");
+        let misshapen = || Error::failed("the server sent a row that does not have the table's columns");
         let field_count = u16::try_from(self.columns.len()).map_err(|_| misshapen())?.to_be_bytes();
         let mut taken = 0;
         for row in rows.iter_mut().take(ROWS_AT_A_TIME) {
@@ -170,12 +165,7 @@ impl<'a> Decoder<'a> {
         for (column, (name, decoder)) in self.columns.iter_mut().enumerate() {
             let (array, odd) = decoder.finish().map_err(|unfit| unfit.about(name))?;
             batch.columns.push(array);
-            batch.odd_values.extend(odd.into_iter().map(|(row, oddity, text)| OddValue {
-                row,
-                column,
-                oddity,
-                text,
-            }));
+            batch.odd_values.extend(odd.into_iter().map(|(row, oddity, text)| OddValue { row, column, oddity, text }));
         }
         Ok(batch)
     }
@@ -206,9 +196,9 @@ fn column_decoder(codec: Codec) -> Box<dyn ColumnDecoder> {
         Codec::Decimal { precision, scale } => {
             primitive!(Decimal128Type, move |field| numeric::wide(field, precision, scale))
         }
-        Codec::Money { .. } => primitive!(Decimal128Type, |field| exactly(field)
-            .map(i64::from_be_bytes)
-            .map(i128::from)),
+        Codec::Money { .. } => {
+            primitive!(Decimal128Type, |field| exactly(field).map(i64::from_be_bytes).map(i128::from))
+        }
         Codec::Date => primitive!(Date32Type, temporal::date),
         Codec::Time => {
             primitive!(Time64MicrosecondType, |field| exactly(field).map(i64::from_be_bytes))

@@ -42,8 +42,7 @@ impl<'a> Number<'a> {
         if usize::from(count) != digits.len() {
             return Err(Unfit::Garbled);
         }
-        let shift =
-            4 * (i32::from(i16::from_be_bytes(*weight)) + 1 - i32::from(count)) + i32::from(scale);
+        let shift = 4 * (i32::from(i16::from_be_bytes(*weight)) + 1 - i32::from(count)) + i32::from(scale);
         Ok(Self { is_negative, digits, shift })
     }
 }
@@ -63,9 +62,7 @@ fn not_finite(sign: u16) -> Unfit {
 pub fn narrow(field: &[u8], precision: u8, scale: u8) -> Result<i64, Unfit> {
     let Number { is_negative, digits, shift } = Number::parse(field, scale)?;
     if digits.len() <= NARROW_DIGITS {
-        let whole = digits
-            .iter()
-            .fold(0, |sum, digit| sum * u64::from(BASE) + u64::from(u16::from_be_bytes(*digit)));
+        let whole = digits.iter().fold(0, |sum, digit| sum * u64::from(BASE) + u64::from(u16::from_be_bytes(*digit)));
         let units = match shift {
             -3 => whole.is_multiple_of(1000).then_some(whole / 1000),
             -2 => whole.is_multiple_of(100).then_some(whole / 100),
@@ -73,9 +70,7 @@ pub fn narrow(field: &[u8], precision: u8, scale: u8) -> Result<i64, Unfit> {
             0..=18 => whole.checked_mul(POWERS_OF_TEN[shift as usize] as u64),
             _ => None,
         };
-        if let Some(units) =
-            units.filter(|units| *units < POWERS_OF_TEN[usize::from(precision)] as u64)
-        {
+        if let Some(units) = units.filter(|units| *units < POWERS_OF_TEN[usize::from(precision)] as u64) {
             return Ok(if is_negative { -units.cast_signed() } else { units.cast_signed() });
         }
     }
@@ -94,11 +89,8 @@ fn units(digits: &[[u8; 2]], shift: i32) -> Option<i128> {
     let Some((last, leading)) = digits.split_last() else { return Some(0) };
     // The zeros that pad the last digit go first, since 38 digits with them would overflow.
     let padding = 10_u16.checked_pow(shift.min(0).unsigned_abs())?;
-    let last =
-        Some(u16::from_be_bytes(*last)).filter(|last| last.is_multiple_of(padding))? / padding;
-    let append =
-        |sum: i128, base: u16, digit: u16| sum.checked_mul(base.into())?.checked_add(digit.into());
-    let leading =
-        leading.iter().try_fold(0, |sum, digit| append(sum, BASE, u16::from_be_bytes(*digit)))?;
+    let last = Some(u16::from_be_bytes(*last)).filter(|last| last.is_multiple_of(padding))? / padding;
+    let append = |sum: i128, base: u16, digit: u16| sum.checked_mul(base.into())?.checked_add(digit.into());
+    let leading = leading.iter().try_fold(0, |sum, digit| append(sum, BASE, u16::from_be_bytes(*digit)))?;
     append(leading, BASE / padding, last)?.checked_mul(*POWERS_OF_TEN.get(shift.max(0) as usize)?)
 }

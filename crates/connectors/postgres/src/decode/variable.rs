@@ -39,9 +39,7 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Result<(), Unfit> + Send> Values for Variable
     #[inline]
     fn push(&mut self, field: &[u8]) -> Result<(), Unfit> {
         (self.write)(field, &mut self.bytes)?;
-        i32::try_from(self.bytes.len())
-            .map(|end| self.offsets.push(end))
-            .map_err(|_| Unfit::TooLong)
+        i32::try_from(self.bytes.len()).map(|end| self.offsets.push(end)).map_err(|_| Unfit::TooLong)
     }
 
     fn push_blank(&mut self) {
@@ -51,12 +49,10 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Result<(), Unfit> + Send> Values for Variable
     fn finish(&mut self, nulls: Option<NullBuffer>, odd: &mut Vec<Odd>) -> Result<ArrayRef, Unfit> {
         let offsets = OffsetBuffer::new(take(&mut self.offsets).into());
         self.offsets.push(0);
-        let values = BinaryArray::try_new(offsets, take(&mut self.bytes).into(), nulls)
-            .map_err(|_| Unfit::Garbled)?;
+        let values = BinaryArray::try_new(offsets, take(&mut self.bytes).into(), nulls).map_err(|_| Unfit::Garbled)?;
         match self.is_text {
             // One check covers the whole batch. Only a database that has no encoding can fail it.
-            true => shared(StringArray::try_from_binary(values.clone()))
-                .or_else(|_| Ok(Arc::new(sift(&values, odd)))),
+            true => shared(StringArray::try_from_binary(values.clone())).or_else(|_| Ok(Arc::new(sift(&values, odd)))),
             false => Ok(Arc::new(values)),
         }
     }
@@ -66,9 +62,7 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Result<(), Unfit> + Send> Values for Variable
 fn sift(values: &BinaryArray, odd: &mut Vec<Odd>) -> StringArray {
     let texts = values.iter().enumerate().map(|(row, value)| {
         let value = value?;
-        str::from_utf8(value)
-            .map_err(|_| odd.push((row, Oddity::Malformed, text::malformed(value).into())))
-            .ok()
+        str::from_utf8(value).map_err(|_| odd.push((row, Oddity::Malformed, text::malformed(value).into()))).ok()
     });
     texts.collect()
 }

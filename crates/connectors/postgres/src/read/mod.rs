@@ -86,8 +86,7 @@ impl TableReading {
         match self.find_reader().await? {
             Reader::Leader(mut seat) => {
                 // Taken from its seat, it is closed if this future is dropped with rows still on their way.
-                let mut leader =
-                    seat.take().ok_or_else(|| Failure::lost("an earlier read was cut short"))?;
+                let mut leader = seat.take().ok_or_else(|| Failure::lost("an earlier read was cut short"))?;
                 self.copy(&mut leader, slice, sink).await?;
                 *seat = Some(leader);
             }
@@ -107,9 +106,7 @@ impl TableReading {
     /// The leader or a place in the pool, whichever is free first. The leader always comes free, so readings that
     /// fill the pool between them still finish.
     async fn find_reader(&self) -> Outcome<Reader<'_>> {
-        while let Some(snapshot) =
-            self.snapshot.as_ref().filter(|_| self.takes_workers.load(Ordering::Relaxed))
-        {
+        while let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.takes_workers.load(Ordering::Relaxed)) {
             let place = tokio::select! {
                 biased;
                 seat = self.leader.lock() => return Ok(Reader::Leader(seat)),
@@ -127,10 +124,7 @@ impl TableReading {
                     return Err(gave_way().into());
                 }
                 Err(failure) => {
-                    tracing::debug!(
-                        "reading on one connection: {}",
-                        waybill_core::Error::from(failure).message()
-                    );
+                    tracing::debug!("reading on one connection: {}", waybill_core::Error::from(failure).message());
                     self.takes_workers.store(false, Ordering::Relaxed);
                 }
             }
@@ -138,12 +132,7 @@ impl TableReading {
         Ok(Reader::Leader(self.leader.lock().await))
     }
 
-    async fn copy(
-        &self,
-        transaction: &mut Transaction,
-        slice: usize,
-        sink: &mut dyn Sink,
-    ) -> Outcome<()> {
+    async fn copy(&self, transaction: &mut Transaction, slice: usize, sink: &mut dyn Sink) -> Outcome<()> {
         let query = self.plan.query(slice);
         let mut copy = transaction.lease.connection.wire.copy(&query).await?;
         sink.origin(query);

@@ -46,30 +46,19 @@ struct Held {
 
 impl Plan {
     /// Leaves the connection in the transaction that holds the lock and the snapshot, and gives its process's id.
-    pub async fn make(
-        connection: &mut Connection,
-        request: &ReadRequest,
-        slice_pages: u32,
-    ) -> Outcome<(Self, i32)> {
+    pub async fn make(connection: &mut Connection, request: &ReadRequest, slice_pages: u32) -> Outcome<(Self, i32)> {
         let Held { relation, storage, is_lockable, process } = hold(connection, request).await?;
         let Connection { wire, server } = connection;
         let shape = request.settings.shape(&relation.table)?;
         relation.check_rights(&shape, &server.role)?;
         let attributes = shape.columns.iter().filter_map(|column| relation.attribute(column.id));
         let codecs: Vec<_> = attributes.map(|attribute| attribute.codec).collect();
-        let fields = shape
-            .columns
-            .iter()
-            .zip(&codecs)
-            .map(|(column, codec)| codec.select(&identifier(&column.name)));
+        let fields = shape.columns.iter().zip(&codecs).map(|(column, codec)| codec.select(&identifier(&column.name)));
         let name = table_name(&request.table);
 
         let mut conditions = Vec::new();
         if !relation.is_populated {
-            tracing::warn!(
-                "the materialized view {} has not been refreshed, so it holds no rows",
-                request.table
-            );
+            tracing::warn!("the materialized view {} has not been refreshed, so it holds no rows", request.table);
             conditions.push("false".to_owned());
         }
         if let Some(filter) = &request.settings.filter {
@@ -77,18 +66,13 @@ impl Plan {
         }
 
         // An heir may be anything, such as an extension's compressed chunk with no `ctid`.
-        let has_ranges = server.major_version >= RANGE_SCANS_SINCE
-            && relation.may_read_all
-            && !relation.has_heirs;
+        let has_ranges = server.major_version >= RANGE_SCANS_SINCE && relation.may_read_all && !relation.has_heirs;
         let lengths: Option<Vec<_>> = storage.leaves.iter().map(|leaf| leaf.pages).collect();
         let cuts = lengths.filter(|_| has_ranges && server.exports_snapshots);
         let cuts = cuts.map_or_else(Vec::new, |lengths| slices::cuts(lengths, slice_pages));
         if relation.is_partitioned && !cuts.is_empty() {
             // Attaching a partition does not wait for our lock, and only the later slices would see its rows.
-            conditions.push(format!(
-                "tableoid = ANY ('{{{}}}')",
-                list(storage.leaves.iter().map(|leaf| leaf.oid))
-            ));
+            conditions.push(format!("tableoid = ANY ('{{{}}}')", list(storage.leaves.iter().map(|leaf| leaf.oid))));
         }
 
         let plan = Self {
@@ -140,8 +124,7 @@ impl Plan {
     }
 
     pub fn query(&self, slice: usize) -> String {
-        let conditions: Vec<_> =
-            slices::conditions(&self.cuts, slice).chain(self.conditions.iter().cloned()).collect();
+        let conditions: Vec<_> = slices::conditions(&self.cuts, slice).chain(self.conditions.iter().cloned()).collect();
         match conditions.is_empty() {
             true => self.select.clone(),
             false => format!("{} WHERE {}", self.select, conditions.join(" AND ")),
@@ -156,10 +139,7 @@ async fn hold(connection: &mut Connection, request: &ReadRequest) -> Outcome<Hel
         match try_to_hold(connection, request, is_lockable).await {
             Ok(Some(held)) => return Ok(held),
             Ok(None) => attempts += 1,
-            Err(failure)
-                if is_lockable
-                    && (failure.is_missing_right() || failure.is(&SqlState::WRONG_OBJECT_TYPE)) =>
-            {
+            Err(failure) if is_lockable && (failure.is_missing_right() || failure.is(&SqlState::WRONG_OBJECT_TYPE)) => {
                 is_lockable = false;
             }
             Err(failure) if failure.is_missing_right() => {
@@ -172,34 +152,23 @@ async fn hold(connection: &mut Connection, request: &ReadRequest) -> Outcome<Hel
     Err(changed())
 }
 
-async fn try_to_hold(
-    connection: &mut Connection,
-    request: &ReadRequest,
-    is_lockable: bool,
-) -> Outcome<Option<Held>> {
+async fn try_to_hold(connection: &mut Connection, request: &ReadRequest, is_lockable: bool) -> Outcome<Option<Held>> {
     let name = table_name(&request.table);
     let sql = format!(
         "{begin} {lock} {touch} {queries}",
         begin = begin(&connection.server, request.settings.hidden_rows),
-        lock = if is_lockable {
-            format!("LOCK TABLE {name} IN ACCESS SHARE MODE;")
-        } else {
-            String::new()
-        },
+        lock = if is_lockable { format!("LOCK TABLE {name} IN ACCESS SHARE MODE;") } else { String::new() },
         touch = touch(&name),
-        queries = on_catalog(
-            &(Scope::One(&request.table).queries() + &Storage::query(&request.table) + PROCESS)
-        ),
+        queries = on_catalog(&(Scope::One(&request.table).queries() + &Storage::query(&request.table) + PROCESS)),
     );
     let [tables, columns, indexes, storage, process] = connection.wire.query(&sql).await?;
     let (storage, process) = (Storage::new(&storage)?, first(&process)?.get(0)?);
-    let relation =
-        catalog::describe(connection, [tables, columns, indexes]).await?.into_values().next();
+    let relation = catalog::describe(connection, [tables, columns, indexes]).await?.into_values().next();
     let Some(relation) = relation.filter(|relation| storage.is_as_seen(relation.oid)) else {
         return Ok(None);
     };
-    let is_sound = relation.table.kind != TableKind::View
-        || Storage::all_locked_are_as_seen(&mut connection.wire).await?;
+    let is_sound =
+        relation.table.kind != TableKind::View || Storage::all_locked_are_as_seen(&mut connection.wire).await?;
     Ok(is_sound.then_some(Held { relation, storage, is_lockable, process }))
 }
 
@@ -214,8 +183,7 @@ async fn name_missing_right(connection: &mut Connection, request: &ReadRequest) 
     let sql = format!("ROLLBACK; {begin} {}", on_catalog(&Scope::One(&request.table).queries()));
     let rows = connection.wire.query(&sql).await?;
     for relation in catalog::describe(connection, rows).await?.values() {
-        relation
-            .check_rights(&request.settings.shape(&relation.table)?, &connection.server.role)?;
+        relation.check_rights(&request.settings.shape(&relation.table)?, &connection.server.role)?;
     }
     Ok(())
 }
@@ -223,19 +191,14 @@ async fn name_missing_right(connection: &mut Connection, request: &ReadRequest) 
 /// Puts the user's condition in parentheses that it cannot leave: the server must accept it both with and without them.
 async fn enclose(wire: &mut Wire, table: &str, filter: &str) -> Outcome<String> {
     let filter = filter.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
-    let enclosed =
-        if filter.contains("--") { format!("({filter}\n)") } else { format!("({filter})") };
+    let enclosed = if filter.contains("--") { format!("({filter}\n)") } else { format!("({filter})") };
     for condition in [filter, &enclosed] {
         wire.plan(&format!("SELECT FROM {table} WHERE {condition}")).await.map_err(|failure| {
             let is_about_access = failure.is(&SqlState::INSUFFICIENT_PRIVILEGE);
             match Error::from(failure) {
                 error if is_about_access || error.is_passing() => error,
-                error => {
-                    Error::usage(format!("`where` is not a valid condition: {}", error.message()))
-                        .with_remedy(
-                            "Write one condition in PostgreSQL's SQL, such as `region = 'EU'`.",
-                        )
-                }
+                error => Error::usage(format!("`where` is not a valid condition: {}", error.message()))
+                    .with_remedy("Write one condition in PostgreSQL's SQL, such as `region = 'EU'`."),
             }
         })?;
     }
@@ -247,7 +210,5 @@ fn first(rows: &[Row]) -> Outcome<&Row> {
 }
 
 fn changed() -> Failure {
-    Error::busy("the table was rewritten as it was being opened")
-        .with_remedy("Run the command again.")
-        .into()
+    Error::busy("the table was rewritten as it was being opened").with_remedy("Run the command again.").into()
 }

@@ -10,8 +10,7 @@ const LEAVES_PER_SLICE_SIZE: usize = 64;
 pub fn cuts(mut leaves: Vec<u32>, slice_pages: u32) -> Vec<u32> {
     leaves.sort_unstable();
     let total: u64 = leaves.iter().copied().map(u64::from).sum();
-    let most =
-        u64::from(slice_pages.max(1)) * leaves.len().div_ceil(LEAVES_PER_SLICE_SIZE).max(1) as u64;
+    let most = u64::from(slice_pages.max(1)) * leaves.len().div_ceil(LEAVES_PER_SLICE_SIZE).max(1) as u64;
     if total <= most {
         return Vec::new();
     }
@@ -27,10 +26,7 @@ pub fn cuts(mut leaves: Vec<u32>, slice_pages: u32) -> Vec<u32> {
 
 /// The conditions that choose one slice's rows. The first and the last are open-ended.
 pub fn conditions(cuts: &[u32], slice: usize) -> impl Iterator<Item = String> {
-    let from = slice
-        .checked_sub(1)
-        .and_then(|before| cuts.get(before))
-        .map(|page| format!("ctid >= '({page},0)'"));
+    let from = slice.checked_sub(1).and_then(|before| cuts.get(before)).map(|page| format!("ctid >= '({page},0)'"));
     from.into_iter().chain(cuts.get(slice).map(|page| format!("ctid < '({page},0)'")))
 }
 

@@ -118,9 +118,7 @@ impl Watcher {
         loop {
             tokio::time::sleep(INTERVAL).await;
             let Some(crews) = self.living_crews() else { return };
-            let is_due = crews
-                .iter()
-                .any(|crew| crew.started.elapsed() >= GRACE && !crew.processes().is_empty());
+            let is_due = crews.iter().any(|crew| crew.started.elapsed() >= GRACE && !crew.processes().is_empty());
             if is_due && let Err(failure) = self.look(&mut connection, &crews).await {
                 connection = None;
                 if !std::mem::replace(&mut has_warned, true) {
@@ -147,10 +145,8 @@ impl Watcher {
             *connection = self.pool.connect_watcher().await?;
         }
         let Some(Connection { wire, server }) = connection else { return Ok(()) };
-        let blockers: String =
-            wire.ask(if server.is_standby { STANDBY_BLOCKERS } else { BLOCKERS }).await?.get(0)?;
-        let blockers: Vec<i32> =
-            blockers.split(' ').filter_map(|process| process.parse().ok()).collect();
+        let blockers: String = wire.ask(if server.is_standby { STANDBY_BLOCKERS } else { BLOCKERS }).await?.get(0)?;
+        let blockers: Vec<i32> = blockers.split(' ').filter_map(|process| process.parse().ok()).collect();
         for crew in crews {
             let processes = crew.processes();
             if processes.iter().any(|process| blockers.contains(process)) {

@@ -27,10 +27,7 @@ async fn variables_fill_in_what_the_address_leaves_out() {
     ];
     for (url, expected) in [
         ("postgres://", format!("{role} nightly 7MB")),
-        (
-            " postgresql://postgres@?application_name=a%20b@c&options=\n",
-            "postgres a b@c 4MB".to_owned(),
-        ),
+        (" postgresql://postgres@?application_name=a%20b@c&options=\n", "postgres a b@c 4MB".to_owned()),
     ] {
         assert_eq!(observe(&database, &source_with(url, &variables).unwrap(), WHO).await, expected);
     }
@@ -45,18 +42,11 @@ async fn a_service_comes_after_the_address_and_before_the_variables() {
          application_name=service\r\n[other]\r\npassword=wrong\r\n"
     );
     fs::write(home.path().join(".pg_service.conf"), services).unwrap();
-    let variables = [
-        ("HOME", home.path().to_str().unwrap()),
-        ("PGSERVICE", "shop"),
-        ("PGAPPNAME", "x"),
-        ("PGPASSWORD", PASSWORD),
-    ];
+    let variables =
+        [("HOME", home.path().to_str().unwrap()), ("PGSERVICE", "shop"), ("PGAPPNAME", "x"), ("PGPASSWORD", PASSWORD)];
     let source = source_with("postgres://postgres@", &variables).unwrap();
     assert_eq!(observe(&database, &source, WHO).await, "postgres service 4MB");
-    assert_says(
-        &source_with("postgres://?service=shpo", &variables).err().unwrap(),
-        &["[shpo]", ".pg_service.conf"],
-    );
+    assert_says(&source_with("postgres://?service=shpo", &variables).err().unwrap(), &["[shpo]", ".pg_service.conf"]);
 }
 
 #[tokio::test]
@@ -64,28 +54,20 @@ async fn the_password_file_is_used_if_it_is_private() {
     let (database, home) = (database(""), tempfile::tempdir().unwrap());
     let (role, _) = login(&database, r"ALTER ROLE {role} PASSWORD 'a:b\c'");
     let (path, url) = (home.path().join(".pgpass"), database.url_as(&role, ""));
-    fs::write(
-        &path,
-        format!("#*:*:*:*:no\r\n*:1:*:*:no\r\n127.0.0.1:*:*:{role}:a\\:b\\\\c\r\n*:*:*:*:no"),
-    )
-    .unwrap();
+    fs::write(&path, format!("#*:*:*:*:no\r\n*:1:*:*:no\r\n127.0.0.1:*:*:{role}:a\\:b\\\\c\r\n*:*:*:*:no")).unwrap();
     let at_home = [("HOME", home.path().to_str().unwrap())];
 
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
     connect(&url, &at_home).await.unwrap();
     connect(&url, &[("PGPASSFILE", path.to_str().unwrap())]).await.unwrap();
     fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
-    assert_says(
-        &connect(&url, &at_home).await.unwrap_err(),
-        &["asks for a password", "PGPASSWORD"],
-    );
+    assert_says(&connect(&url, &at_home).await.unwrap_err(), &["asks for a password", "PGPASSWORD"]);
 }
 
 #[tokio::test]
 async fn a_folder_is_a_socket_and_needs_no_tls() {
     let database = database(&numbered(20_000));
-    let (folder, port, name) =
-        (Server::shared().socket_folder().to_str().unwrap(), database.port(), database.name());
+    let (folder, port, name) = (Server::shared().socket_folder().to_str().unwrap(), database.port(), database.name());
     for url in [
         format!("postgres://postgres@/{name}?host={folder}&port={port}&sslmode=verify-full"),
         format!("postgres://postgres@{}:{port}/{name}", folder.replace('/', "%2F")),
@@ -125,18 +107,13 @@ fn a_malformed_address_says_how_to_escape_and_shows_no_secret() {
     ] {
         let error = source_with(url, &[]).err().expect(url);
         assert_says(&error, &["%40"]);
-        assert!(
-            !error.to_string().contains("sec") && !error.to_string().contains("ret"),
-            "{error}"
-        );
+        assert!(!error.to_string().contains("sec") && !error.to_string().contains("ret"), "{error}");
     }
 }
 
 #[test]
 fn parameters_that_cannot_be_obeyed_are_refused() {
-    let refusal = |query: &str, variables| {
-        source_with(&format!("postgres://u@127.0.0.1/db?{query}"), variables).err()
-    };
+    let refusal = |query: &str, variables| source_with(&format!("postgres://u@127.0.0.1/db?{query}"), variables).err();
     for (query, part) in [
         ("sslmod=require", "Did you mean `sslmode`?"),
         ("sslmode=on", "verify-full"),
@@ -164,18 +141,13 @@ async fn a_refused_login_says_why() {
     let error = connect(&database.url_as("postgres", "hunter2"), &[]).await.unwrap_err();
     assert_says(&error, &["password authentication failed", "PGPASSWORD"]);
     assert!(error.kind() == ErrorKind::Failed && !error.to_string().contains("hunter2"));
-    assert_says(
-        &connect(&(database.url() + "x"), &[]).await.unwrap_err(),
-        &["does not exist", "database's name"],
-    );
+    assert_says(&connect(&(database.url() + "x"), &[]).await.unwrap_err(), &["does not exist", "database's name"]);
 }
 
 #[tokio::test]
 async fn a_host_that_is_closed_or_silent_is_named() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    for (port, cause) in
-        [(free_port(), "refused"), (silent.local_addr().unwrap().port(), "timed out")]
-    {
+    for (port, cause) in [(free_port(), "refused"), (silent.local_addr().unwrap().port(), "timed out")] {
         let url = format!("postgres://app:{PASSWORD}@127.0.0.1:{port}/db");
         let error = soon(connect(&url, &[("PGCONNECT_TIMEOUT", "1")])).await.unwrap_err();
         assert_says(&error, &[&format!("127.0.0.1:{port}"), cause]);

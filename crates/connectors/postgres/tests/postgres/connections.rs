@@ -15,12 +15,9 @@ use crate::support::*;
 /// Opens as many readings as are allowed, lets the watcher start, and reads all their slices at once.
 async fn crowd(source: &dyn Source) {
     let request = request("t");
-    let readings =
-        soon(try_join_all((0..source.concurrency()).map(|_| source.open(&request)))).await.unwrap();
+    let readings = soon(try_join_all((0..source.concurrency()).map(|_| source.open(&request)))).await.unwrap();
     tokio::time::sleep(Duration::from_millis(500)).await;
-    for parts in
-        soon(try_join_all(readings.iter().map(|reading| read_at_once(&**reading)))).await.unwrap()
-    {
+    for parts in soon(try_join_all(readings.iter().map(|reading| read_at_once(&**reading)))).await.unwrap() {
         assert_ids(&parts, 2000);
     }
 }
@@ -30,23 +27,17 @@ async fn the_cap_holds_and_a_full_pool_does_not_deadlock() {
     let database = database(&numbered(2000));
     for (cap, readers) in [(1, 1), (2, 1), (5, 4)] {
         let proxy = Proxy::start(database.port());
-        let source =
-            capped(&(database.url_through(&proxy) + "?sslmode=disable"), cap).with_slice_pages(3);
+        let source = capped(&(database.url_through(&proxy) + "?sslmode=disable"), cap).with_slice_pages(3);
         crowd(&source).await;
         assert_eq!(source.concurrency(), readers);
-        assert!(
-            (readers..=cap).contains(&proxy.peak_connections()),
-            "{}",
-            proxy.peak_connections()
-        );
+        assert!((readers..=cap).contains(&proxy.peak_connections()), "{}", proxy.peak_connections());
     }
 }
 
 #[tokio::test]
 async fn a_roles_lower_limit_is_kept_with_room_for_the_watcher() {
     let database = database(&numbered(2000));
-    let (_, url) =
-        login(&database, "GRANT SELECT ON t TO {role}; ALTER ROLE {role} CONNECTION LIMIT 3");
+    let (_, url) = login(&database, "GRANT SELECT ON t TO {role}; ALTER ROLE {role} CONNECTION LIMIT 3");
     let source = source(&url).with_slice_pages(3);
     source.discover().await.unwrap();
     assert_eq!(source.concurrency(), 2);
@@ -56,10 +47,8 @@ async fn a_roles_lower_limit_is_kept_with_room_for_the_watcher() {
 #[tokio::test]
 async fn connections_that_others_hold_are_done_without() {
     let database = database(&numbered(2000));
-    let (_, url) =
-        login(&database, "GRANT SELECT ON t TO {role}; ALTER ROLE {role} CONNECTION LIMIT 4");
-    let (ours, others) =
-        (source(&url).with_slice_pages(3), [source(&url), source(&url), source(&url)]);
+    let (_, url) = login(&database, "GRANT SELECT ON t TO {role}; ALTER ROLE {role} CONNECTION LIMIT 4");
+    let (ours, others) = (source(&url).with_slice_pages(3), [source(&url), source(&url), source(&url)]);
     try_join_all(others.iter().chain([&ours]).map(Source::discover)).await.unwrap();
     assert_ids(&soon(read_at_once(&*open(&ours, "t").await)).await.unwrap(), 2000);
     assert_eq!(ours.concurrency(), 1);

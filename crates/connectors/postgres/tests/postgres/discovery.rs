@@ -19,8 +19,7 @@ async fn each_table_is_listed_once_with_its_kind() {
     other.execute("CREATE TEMP TABLE passing (id int); BEGIN; LOCK plain");
     let url = database.url() + "?options=-csearch_path%3Dsales";
     let catalog = source(&url).discover().await.unwrap();
-    let found: Vec<_> =
-        catalog.tables.iter().map(|it| (it.id.to_string(), it.kind, it.estimated_rows)).collect();
+    let found: Vec<_> = catalog.tables.iter().map(|it| (it.id.to_string(), it.kind, it.estimated_rows)).collect();
     let expected = [
         ("away", TableKind::View, None),
         ("kept", TableKind::MaterializedView, None),
@@ -50,19 +49,14 @@ async fn a_key_is_the_primary_one_or_a_unique_index_that_covers_every_row() {
 
 #[tokio::test]
 async fn columns_are_looked_up_again_and_keep_their_numbers() {
-    let database = database(
-        "CREATE TABLE t (a int, b varchar(5), secret text); INSERT INTO t VALUES (1, 'x', 's')",
-    );
+    let database = database("CREATE TABLE t (a int, b varchar(5), secret text); INSERT INTO t VALUES (1, 'x', 's')");
     let source = source(&database.url());
     source.discover().await.unwrap();
-    database.execute(
-        "ALTER TABLE t DROP a; ALTER TABLE t RENAME b TO c; ALTER TABLE t ADD d int DEFAULT 7",
-    );
+    database.execute("ALTER TABLE t DROP a; ALTER TABLE t RENAME b TO c; ALTER TABLE t ADD d int DEFAULT 7");
     let mut request = request("t");
     request.settings.exclude = vec!["secret".to_owned()];
     let contents = read_table(&source, &request).await.unwrap();
-    let columns: Vec<_> =
-        contents.shape.columns.iter().map(|it| (it.id, &*it.name, &*it.source_type)).collect();
+    let columns: Vec<_> = contents.shape.columns.iter().map(|it| (it.id, &*it.name, &*it.source_type)).collect();
     assert_eq!(columns, [(2, "c", "character varying(5)"), (4, "d", "integer")]);
     assert_eq!(integers([&contents], "d"), [7]);
     assert_eq!(contents.origins, [r#"SELECT "c", "d" FROM "public"."t""#]);
@@ -79,8 +73,7 @@ async fn an_inheritance_parent_holds_its_heirs_rows_too() {
 
 #[tokio::test]
 async fn a_materialized_view_is_empty_until_it_is_refreshed() {
-    let database =
-        database(&(numbered(500) + "CREATE MATERIALIZED VIEW m AS TABLE t WITH NO DATA"));
+    let database = database(&(numbered(500) + "CREATE MATERIALIZED VIEW m AS TABLE t WITH NO DATA"));
     let source = source(&database.url()).with_slice_pages(2);
     assert_eq!(source.check(&[request("m")]).await.unwrap(), []);
     assert_eq!(read(&source, "m").await.rows, 0);
@@ -117,13 +110,8 @@ async fn awkward_names_stay_names() {
     );
     let source = source(&database.url()).with_slice_pages(2);
     let table = source.discover().await.unwrap().tables.remove(0).id;
-    assert_eq!(
-        table,
-        TableId { schema: Some(r"a.b'\".to_owned()), name: r#"x"; DROP TABLE y; --"#.to_owned() }
-    );
-    let parts = read_at_once(&*source.open(&ReadRequest { table, ..request("") }).await.unwrap())
-        .await
-        .unwrap();
+    assert_eq!(table, TableId { schema: Some(r"a.b'\".to_owned()), name: r#"x"; DROP TABLE y; --"#.to_owned() });
+    let parts = read_at_once(&*source.open(&ReadRequest { table, ..request("") }).await.unwrap()).await.unwrap();
     assert_ids(&parts, 900);
     assert_eq!(texts(parts[0].column("sélect \"$$"))[0].as_deref(), Some("::1"));
 }
@@ -139,20 +127,11 @@ async fn the_identity_holds_no_login_and_outlasts_a_denied_function() {
     let database = database("");
     let (_, url) = login(&database, "");
     let identity = source(&url).discover().await.unwrap().identity;
-    assert_eq!(
-        identity.address,
-        format!("postgres://127.0.0.1:{}/{}", database.port(), database.name())
-    );
+    assert_eq!(identity.address, format!("postgres://127.0.0.1:{}/{}", database.port(), database.name()));
     let number = database.value("SELECT system_identifier FROM pg_control_system()");
-    assert_eq!(
-        (identity.system, identity.timeline),
-        (format!("{number}/{}", database.name()), Some("1".to_owned()))
-    );
+    assert_eq!((identity.system, identity.timeline), (format!("{number}/{}", database.name()), Some("1".to_owned())));
 
     database.execute("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC");
     let identity = source(&url).discover().await.unwrap().identity;
-    assert_eq!(
-        (identity.system, identity.timeline),
-        (format!("unknown/{}", database.name()), None)
-    );
+    assert_eq!((identity.system, identity.timeline), (format!("unknown/{}", database.name()), None));
 }

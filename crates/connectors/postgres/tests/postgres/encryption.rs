@@ -31,20 +31,11 @@ async fn is_encrypted(database: &Database, url: &str) -> bool {
 #[tokio::test]
 async fn each_mode_encrypts_and_verifies_what_it_says() {
     let (authority, folder) = (Authority::generate(), tempfile::tempdir().unwrap());
-    let server = Server::start(&Setup {
-        tls: Some(&authority.issue("other.test", &["db.test"])),
-        ..Setup::default()
-    });
+    let server = Server::start(&Setup { tls: Some(&authority.issue("other.test", &["db.test"])), ..Setup::default() });
     let database = server.database();
-    let right = save(
-        &folder,
-        "right.crt",
-        &format!("\u{feff}{}", authority.certificate().replace('\n', "\r\n")),
-    );
+    let right = save(&folder, "right.crt", &format!("\u{feff}{}", authority.certificate().replace('\n', "\r\n")));
     let wrong = save(&folder, ".postgresql/root.crt", &Authority::generate().certificate());
-    let url = |host, mode, roots: &str| {
-        named(&database, host, &format!("sslmode={mode}&sslrootcert={roots}"))
-    };
+    let url = |host, mode, roots: &str| named(&database, host, &format!("sslmode={mode}&sslrootcert={roots}"));
 
     for (host, mode, roots, expected) in [
         ("db.test", "disable", "", false),
@@ -86,10 +77,7 @@ async fn a_server_without_tls_is_refused_where_tls_is_required() {
         ("ssl=true", "does not offer TLS"),
         ("channel_binding=require", "channel binding"),
     ] {
-        assert_says(
-            &connect(&format!("{}?{query}", database.url()), &[]).await.unwrap_err(),
-            &[part],
-        );
+        assert_says(&connect(&format!("{}?{query}", database.url()), &[]).await.unwrap_err(), &[part]);
     }
 }
 
@@ -98,34 +86,18 @@ async fn allow_and_prefer_fall_back_and_a_self_signed_certificate_is_its_own_aut
     let (credentials, folder) = (Credentials::self_signed("db.test"), tempfile::tempdir().unwrap());
     let access = "hostssl test_0 all 127.0.0.1/32 scram-sha-256\nhostnossl test_1 all 127.0.0.1/32 scram-sha-256";
     let settings = "ssl_max_protocol_version = 'TLSv1.2'";
-    let server = Server::start(&Setup {
-        tls: Some(&credentials),
-        access: Some(access),
-        settings,
-        ..Setup::default()
-    });
+    let server = Server::start(&Setup { tls: Some(&credentials), access: Some(access), settings, ..Setup::default() });
     let (only_tls, only_plain) = (server.database(), server.database());
     assert!(is_encrypted(&only_tls, &(only_tls.url() + "?sslmode=allow")).await);
     assert!(!is_encrypted(&only_plain, &only_plain.url()).await);
-    assert_says(
-        &connect(&(only_tls.url() + "?sslmode=disable"), &[]).await.unwrap_err(),
-        &["pg_hba.conf"],
-    );
+    assert_says(&connect(&(only_tls.url() + "?sslmode=disable"), &[]).await.unwrap_err(), &["pg_hba.conf"]);
 
     let verify = |credentials: &Credentials| {
-        format!(
-            "sslmode=verify-full&sslrootcert={}",
-            save(&folder, "root.crt", &credentials.certificate)
-        )
+        format!("sslmode=verify-full&sslrootcert={}", save(&folder, "root.crt", &credentials.certificate))
     };
     connect(&named(&only_tls, "db.test", &verify(&credentials)), &[]).await.unwrap();
-    for (host, roots) in
-        [("other.test", &credentials), ("db.test", &Credentials::self_signed("db.test"))]
-    {
-        assert_says(
-            &connect(&named(&only_tls, host, &verify(roots)), &[]).await.unwrap_err(),
-            &["TLS failed"],
-        );
+    for (host, roots) in [("other.test", &credentials), ("db.test", &Credentials::self_signed("db.test"))] {
+        assert_says(&connect(&named(&only_tls, host, &verify(roots)), &[]).await.unwrap_err(), &["TLS failed"]);
     }
 }
 
@@ -140,8 +112,7 @@ async fn a_client_certificate_logs_in() {
     });
     let url = server.database().url_as("postgres", "") + "?sslmode=require";
     let log_in = async |own: Credentials| {
-        let (certificate, key) =
-            (save(&folder, "own.crt", &own.certificate), save(&folder, "own.key", &own.key));
+        let (certificate, key) = (save(&folder, "own.crt", &own.certificate), save(&folder, "own.key", &own.key));
         connect(&url, &[("PGSSLCERT", &certificate), ("PGSSLKEY", &key)]).await
     };
     log_in(authority.issue("postgres", &[])).await.unwrap();

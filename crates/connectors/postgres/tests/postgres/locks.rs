@@ -8,15 +8,13 @@ use crate::support::*;
 const MIGRATION: &str = "SET lock_timeout = '30s'; ALTER TABLE t ADD more int";
 
 fn wait_for_no_locks(database: &Database) {
-    database
-        .wait_until(&format!("SELECT count(*) = 0 FROM {OUR_SESSIONS} AND xact_start IS NOT NULL"));
+    database.wait_until(&format!("SELECT count(*) = 0 FROM {OUR_SESSIONS} AND xact_start IS NOT NULL"));
 }
 
 #[tokio::test]
 async fn a_reading_gives_way_between_slices() {
     let database = database(&(numbered(900) + "CREATE TABLE other AS TABLE t"));
-    let source =
-        source(&login(&database, "GRANT SELECT ON t, other TO {role}").1).with_slice_pages(2);
+    let source = source(&login(&database, "GRANT SELECT ON t, other TO {role}").1).with_slice_pages(2);
     let (reading, bystander) = (open(&source, "t").await, open(&source, "other").await);
     in_background(&database, MIGRATION).await.unwrap();
 
@@ -29,9 +27,7 @@ async fn a_reading_gives_way_between_slices() {
 #[tokio::test]
 async fn a_reading_gives_way_while_its_sinks_are_stalled() {
     // Each slice is far more than the sockets hold, so the server is stuck in a write.
-    let database = database(
-        "CREATE TABLE t AS SELECT repeat('x', 100000) AS pad FROM generate_series(1, 600)",
-    );
+    let database = database("CREATE TABLE t AS SELECT repeat('x', 100000) AS pad FROM generate_series(1, 600)");
     let source = source(&login(&database, "GRANT SELECT ON t TO {role}").1).with_slice_pages(50);
     let reading = open(&source, "t").await;
     let reads = [stall(&reading, 0).await, stall(&reading, 1).await];
@@ -44,26 +40,21 @@ async fn a_reading_gives_way_while_its_sinks_are_stalled() {
 #[tokio::test]
 async fn a_reading_gives_way_while_the_server_is_sending_nothing() {
     let database = database(&numbered(1));
-    let reading =
-        source(&database.url()).open(&filtered("t", "pg_sleep(100) IS NULL")).await.unwrap();
-    let (read, migration) =
-        tokio::join!(read_slices(&*reading), in_background(&database, MIGRATION));
+    let reading = source(&database.url()).open(&filtered("t", "pg_sleep(100) IS NULL")).await.unwrap();
+    let (read, migration) = tokio::join!(read_slices(&*reading), in_background(&database, MIGRATION));
     migration.unwrap();
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Busy);
 }
 
 #[tokio::test]
 async fn a_worker_never_queues_behind_a_migration() {
-    let database =
-        database(&(numbered(900) + "REVOKE EXECUTE ON FUNCTION pg_blocking_pids FROM PUBLIC"));
+    let database = database(&(numbered(900) + "REVOKE EXECUTE ON FUNCTION pg_blocking_pids FROM PUBLIC"));
     // This role's watcher sees nothing, so it is the worker that must notice.
     let source = source(&login(&database, "GRANT SELECT ON t TO {role}").1).with_slice_pages(2);
     let reading = open(&source, "t").await;
     let _leader = stall(&reading, 0).await;
     let migration = in_background(&database, MIGRATION);
-    database.wait_until(
-        "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation = 't'::regclass",
-    );
+    database.wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation = 't'::regclass");
     let error = reading.read(1, &mut Collector::new(reading.shape())).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Busy);
     migration.await.unwrap();

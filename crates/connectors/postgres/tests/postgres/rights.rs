@@ -16,9 +16,7 @@ async fn each_missing_right_comes_with_the_statement_that_grants_it() {
 
     let problems = source.check(&requests).await.unwrap();
     let grants = [
-        format!(
-            r#"GRANT USAGE ON SCHEMA "closed" TO {role}; GRANT SELECT ON "closed"."a" TO {role};"#
-        ),
+        format!(r#"GRANT USAGE ON SCHEMA "closed" TO {role}; GRANT SELECT ON "closed"."a" TO {role};"#),
         format!(r#"GRANT SELECT ON "public"."b" TO {role};"#),
         format!(r#"GRANT SELECT ("pin") ON "public"."c" TO {role};"#),
     ];
@@ -60,23 +58,17 @@ async fn partitions_are_read_with_rights_on_their_parent_alone() {
 #[tokio::test]
 async fn rows_that_a_policy_hides_fail_the_table_unless_they_are_to_be_skipped() {
     let database = database(
-        &(numbered(900)
-            + "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id <= 400)"),
+        &(numbered(900) + "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id <= 400)"),
     );
-    let (_, url) = login(
-        &database,
-        "GRANT SELECT ON t TO {role}; CREATE VIEW v AS TABLE t; ALTER VIEW v OWNER TO {role}",
-    );
+    let (_, url) =
+        login(&database, "GRANT SELECT ON t TO {role}; CREATE VIEW v AS TABLE t; ALTER VIEW v OWNER TO {role}");
     // A view applies its owner's policies, even for a superuser.
     for (url, table) in [(url, "t"), (database.url(), "v")] {
         let (source, mut request) = (source(&url).with_slice_pages(2), request(table));
         let error = read_table(&source, &request).await.unwrap_err();
         assert_says(&error, &["row-level security", "hidden_rows = \"skip\""]);
         assert_eq!(error.kind(), ErrorKind::Failed);
-        assert_eq!(
-            source.check(&[request.clone()]).await.unwrap(),
-            [(request.table.clone(), error)]
-        );
+        assert_eq!(source.check(&[request.clone()]).await.unwrap(), [(request.table.clone(), error)]);
 
         request.settings.hidden_rows = HiddenRows::Skip;
         assert_ids(&read_at_once(&*source.open(&request).await.unwrap()).await.unwrap(), 400);
@@ -86,8 +78,7 @@ async fn rows_that_a_policy_hides_fail_the_table_unless_they_are_to_be_skipped()
 
 #[tokio::test]
 async fn a_role_that_may_not_export_snapshots_reads_in_one_slice() {
-    let database =
-        database(&(numbered(900) + "REVOKE EXECUTE ON FUNCTION pg_export_snapshot FROM PUBLIC"));
+    let database = database(&(numbered(900) + "REVOKE EXECUTE ON FUNCTION pg_export_snapshot FROM PUBLIC"));
     let (_, url) = login(&database, "GRANT SELECT ON t TO {role}");
     assert_ids([&read(&source(&url).with_slice_pages(1), "t").await], 900);
 }

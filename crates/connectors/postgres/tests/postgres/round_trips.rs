@@ -22,24 +22,14 @@ fn values<T>(seed: u64, mut make: impl FnMut(&mut Rng) -> T) -> Vec<Option<T>> {
 }
 
 /// Stores values, each given by an SQL expression, and reads them back.
-async fn through<T>(
-    database: &Database,
-    ty: &str,
-    values: &[Option<T>],
-    sql: impl Fn(&T) -> String,
-) -> ArrayRef {
-    let rows = values
-        .iter()
-        .zip(0..)
-        .map(|(value, n)| format!("({n}, {})", value.as_ref().map_or("NULL".to_owned(), &sql)));
+async fn through<T>(database: &Database, ty: &str, values: &[Option<T>], sql: impl Fn(&T) -> String) -> ArrayRef {
+    let rows =
+        values.iter().zip(0..).map(|(value, n)| format!("({n}, {})", value.as_ref().map_or("NULL".to_owned(), &sql)));
     let rows = rows.collect::<Vec<_>>().join(",");
-    database.execute(&format!(
-        "DROP TABLE IF EXISTS t; CREATE TABLE t (n int, v {ty}); INSERT INTO t VALUES {rows}"
-    ));
+    database.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (n int, v {ty}); INSERT INTO t VALUES {rows}"));
     let contents = read(&source(&database.url()), "t").await;
     assert_eq!(contents.odd_values, []);
-    take(contents.column("v"), &sort_to_indices(contents.column("n"), None, None).unwrap(), None)
-        .unwrap()
+    take(contents.column("v"), &sort_to_indices(contents.column("n"), None, None).unwrap(), None).unwrap()
 }
 
 fn quoted(value: &impl ToString) -> String {
@@ -53,9 +43,7 @@ fn hex(bytes: &[u8]) -> String {
 fn text(rng: &mut Rng) -> String {
     let awkward = ['"', '\'', '\\', ',', '{', '}', ' ', '\n', '\t', '\u{1}', 'é', '😀'];
     let length = rng.usize(..12);
-    (0..length)
-        .map(|_| if rng.bool() { rng.choice(awkward).unwrap() } else { rng.char('\u{1}'..) })
-        .collect()
+    (0..length).map(|_| if rng.bool() { rng.choice(awkward).unwrap() } else { rng.char('\u{1}'..) }).collect()
 }
 
 /// Of any magnitude, not just the large ones that most numbers are.
@@ -85,13 +73,9 @@ async fn integers_and_booleans() {
 #[tokio::test]
 async fn floats() {
     let database = database("");
-    let made = values(4, |rng| {
-        Some(f64::from_bits(rng.u64(..))).filter(|float| !float.is_nan()).unwrap_or(-0.0)
-    });
+    let made = values(4, |rng| Some(f64::from_bits(rng.u64(..))).filter(|float| !float.is_nan()).unwrap_or(-0.0));
     assert_same(&through(&database, "float8", &made, quoted).await, Float64Array::from(made));
-    let made = values(5, |rng| {
-        Some(f32::from_bits(rng.u32(..))).filter(|float| !float.is_nan()).unwrap_or(-0.0)
-    });
+    let made = values(5, |rng| Some(f32::from_bits(rng.u32(..))).filter(|float| !float.is_nan()).unwrap_or(-0.0));
     assert_same(&through(&database, "float4", &made, quoted).await, Float32Array::from(made));
 }
 
@@ -101,16 +85,12 @@ async fn decimals_of_every_precision() {
     for precision in 1..=38 {
         let scale = scales.u32(..=precision);
         let made = values(precision.into(), |rng| {
-            let (limit, zeros) =
-                (10_i128.pow(rng.u32(1..=precision)), 10_i128.pow(rng.u32(..precision) / 2));
+            let (limit, zeros) = (10_i128.pow(rng.u32(1..=precision)), 10_i128.pow(rng.u32(..precision) / 2));
             rng.i128(1 - limit..limit) / zeros * zeros
         });
         let ty = format!("numeric({precision},{scale})");
         let got = through(&database, &ty, &made, |units| format!("'{units}e-{scale}'")).await;
-        assert_same(
-            &got,
-            Decimal128Array::from(made).with_data_type(DataType::Decimal128(38, scale as i8)),
-        );
+        assert_same(&got, Decimal128Array::from(made).with_data_type(DataType::Decimal128(38, scale as i8)));
     }
 }
 
@@ -133,10 +113,7 @@ async fn text_bytes_and_uuids() {
     let got = through(&database, "bytea", &made, |bytes| format!("'\\x{}'", hex(bytes))).await;
     assert_same(&got, BinaryArray::from_iter(made));
     let made = values(11, |rng| rng.u128(..).to_be_bytes());
-    assert_same(
-        &through(&database, "uuid", &made, |bytes| quoted(&hex(bytes))).await,
-        BinaryArray::from_iter(made),
-    );
+    assert_same(&through(&database, "uuid", &made, |bytes| quoted(&hex(bytes))).await, BinaryArray::from_iter(made));
 }
 
 #[tokio::test]
@@ -150,15 +127,11 @@ async fn dates_and_times() {
         Int32Array::from(made),
     );
     let made = values(13, |rng| rng.i64(0..DAY));
-    let got = through(&database, "time", &made, |micros| {
-        format!("'00:00'::time + '{micros} us'::interval")
-    })
-    .await;
+    let got = through(&database, "time", &made, |micros| format!("'00:00'::time + '{micros} us'::interval")).await;
     assert_same(&got, Int64Array::from(made));
     for ty in ["timestamp", "timestamptz"] {
         let made = values(14, |rng| integer(rng).max(i64::from(FIRST_DAY) * DAY));
-        let sql =
-            |at: &i64| format!("'epoch'::{ty} + '{} days {} us'::interval", at / DAY, at % DAY);
+        let sql = |at: &i64| format!("'epoch'::{ty} + '{} days {} us'::interval", at / DAY, at % DAY);
         assert_same(&through(&database, ty, &made, sql).await, Int64Array::from(made));
     }
 }
@@ -199,12 +172,9 @@ async fn json_and_arrays() {
         let lengths: Vec<_> = (0..rng.usize(1..4)).map(|_| rng.usize(1..4)).collect();
         grid(rng, &lengths)
     });
-    for (ty, sql) in
-        [("text[]", constructor as fn(&Value) -> String), ("json", quoted), ("jsonb", quoted)]
-    {
+    for (ty, sql) in [("text[]", constructor as fn(&Value) -> String), ("json", quoted), ("jsonb", quoted)] {
         let got = texts(&through(&database, ty, &made, sql).await);
-        let got: Vec<Option<Value>> =
-            got.iter().map(|json| json.as_ref().map(|json| json.parse().unwrap())).collect();
+        let got: Vec<Option<Value>> = got.iter().map(|json| json.as_ref().map(|json| json.parse().unwrap())).collect();
         assert_eq!(got, made, "{ty}");
     }
 }

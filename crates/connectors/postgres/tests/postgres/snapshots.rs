@@ -13,9 +13,7 @@ async fn workers_see_the_leaders_snapshot_whatever_is_written_meanwhile() {
     let leader = stall(&reading, 0).await;
     let mut collector = Collector::new(reading.shape());
     for slice in 1..reading.slices() {
-        database.execute(
-            "UPDATE t SET id = id + 1; DELETE FROM t WHERE id % 7 = 0; INSERT INTO t VALUES (0)",
-        );
+        database.execute("UPDATE t SET id = id + 1; DELETE FROM t WHERE id % 7 = 0; INSERT INTO t VALUES (0)");
         database.execute("VACUUM (TRUNCATE false) t");
         soon(reading.read(slice, &mut collector)).await.unwrap();
     }
@@ -46,10 +44,8 @@ async fn a_table_rewritten_as_it_is_opened_never_reads_as_empty() {
     ];
     // With column grants the lock comes only after the snapshot.
     for grant in ["GRANT SELECT ON t, v TO {role}", "GRANT SELECT (id, pad) ON t, v TO {role}"] {
-        for (change, table) in changes
-            .map(|change| (change, "t"))
-            .into_iter()
-            .chain([(changes[0], "v"), (changes[1], "v")])
+        for (change, table) in
+            changes.map(|change| (change, "t")).into_iter().chain([(changes[0], "v"), (changes[1], "v")])
         {
             let view = "CREATE VIEW v AS SELECT row_number() OVER () AS id, pad FROM t";
             let database = database(&(numbered(100) + view));
@@ -57,9 +53,7 @@ async fn a_table_rewritten_as_it_is_opened_never_reads_as_empty() {
             let migration = database.session();
             migration.execute(&format!("BEGIN; {change}"));
             let commit = tokio::task::spawn_blocking(move || {
-                database.wait_until(&format!(
-                    "SELECT count(*) > 0 FROM {OUR_SESSIONS} AND wait_event_type = 'Lock'"
-                ));
+                database.wait_until(&format!("SELECT count(*) > 0 FROM {OUR_SESSIONS} AND wait_event_type = 'Lock'"));
                 migration.execute("COMMIT");
             });
             let contents = read_table(&source, &request(table)).await.unwrap();

@@ -8,8 +8,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_standby_is_the_same_source_and_gives_way_to_replay() {
-    let primary =
-        Server::start(&Setup { settings: "max_standby_streaming_delay = -1", ..Setup::default() });
+    let primary = Server::start(&Setup { settings: "max_standby_streaming_delay = -1", ..Setup::default() });
     let database = primary.database();
     database.execute(&numbered(2000));
     let (role, url) = login(&database, "GRANT SELECT ON t TO {role}");
@@ -21,15 +20,10 @@ async fn a_standby_is_the_same_source_and_gives_way_to_replay() {
     assert!(on_standby.discover().await.unwrap().identity.is_same_as(&identity));
 
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", primary.port(), standby.port());
-    let both =
-        format!("postgres://{role}:{PASSWORD}@{hosts}/{}?target_session_attrs=", database.name());
-    database.execute(
-        "CREATE VIEW port AS SELECT inet_server_port() AS id; GRANT SELECT ON port TO PUBLIC",
-    );
+    let both = format!("postgres://{role}:{PASSWORD}@{hosts}/{}?target_session_attrs=", database.name());
+    database.execute("CREATE VIEW port AS SELECT inet_server_port() AS id; GRANT SELECT ON port TO PUBLIC");
     copy.wait_until("SELECT to_regclass('port') IS NOT NULL");
-    for (wanted, server) in
-        [("read-write", &primary), ("standby", &standby), ("prefer-standby", &standby)]
-    {
+    for (wanted, server) in [("read-write", &primary), ("standby", &standby), ("prefer-standby", &standby)] {
         let port = read(&source(&format!("{both}{wanted}")), "port").await;
         assert_eq!(integers([&port], "id"), [i64::from(server.port())]);
     }
@@ -46,8 +40,7 @@ async fn a_standby_is_the_same_source_and_gives_way_to_replay() {
 
 #[tokio::test]
 async fn a_conflict_with_recovery_is_a_passing_fault() {
-    let primary =
-        Server::start(&Setup { settings: "max_standby_streaming_delay = 0", ..Setup::default() });
+    let primary = Server::start(&Setup { settings: "max_standby_streaming_delay = 0", ..Setup::default() });
     let database = primary.database();
     database.execute(&numbered(2000));
     let standby = primary.standby();

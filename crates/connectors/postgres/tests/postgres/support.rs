@@ -20,8 +20,7 @@ use waybill_testkit::{
 };
 
 /// The source's own sessions on the current database.
-pub const OUR_SESSIONS: &str =
-    "pg_stat_activity WHERE datname = current_database() AND application_name = 'waybill'";
+pub const OUR_SESSIONS: &str = "pg_stat_activity WHERE datname = current_database() AND application_name = 'waybill'";
 
 /// A new database on the shared server, after these statements.
 pub fn database(sql: &str) -> Database {
@@ -32,9 +31,7 @@ pub fn database(sql: &str) -> Database {
 
 /// Statements that make a table `t` of the ids from 1 to `rows`, about 60 to a page.
 pub fn numbered(rows: usize) -> String {
-    format!(
-        "CREATE TABLE t (id int, pad text); INSERT INTO t SELECT generate_series(1, {rows}), repeat('x', 100);"
-    )
+    format!("CREATE TABLE t (id int, pad text); INSERT INTO t SELECT generate_series(1, {rows}), repeat('x', 100);")
 }
 
 /// A source that sees only these variables, so that no test reaches a server or a file of the developer's.
@@ -85,8 +82,7 @@ pub async fn read_at_once(reading: &dyn Reading) -> Result<Vec<Contents>> {
 /// The sorted values of an integer column.
 pub fn integers<'a>(parts: impl IntoIterator<Item = &'a Contents>, column: &str) -> Vec<i64> {
     let arrays = parts.into_iter().map(|part| cast(part.column(column), &DataType::Int64).unwrap());
-    let mut all: Vec<_> =
-        arrays.flat_map(|array| array.as_primitive::<Int64Type>().values().to_vec()).collect();
+    let mut all: Vec<_> = arrays.flat_map(|array| array.as_primitive::<Int64Type>().values().to_vec()).collect();
     all.sort_unstable();
     all
 }
@@ -99,12 +95,7 @@ pub fn assert_ids<'a>(parts: impl IntoIterator<Item = &'a Contents>, last: i64) 
 
 /// A column's values as Arrow's own cast spells them.
 pub fn texts(array: &dyn Array) -> Vec<Option<String>> {
-    cast(array, &DataType::Utf8)
-        .unwrap()
-        .as_string::<i32>()
-        .iter()
-        .map(|text| text.map(str::to_owned))
-        .collect()
+    cast(array, &DataType::Utf8).unwrap().as_string::<i32>().iter().map(|text| text.map(str::to_owned)).collect()
 }
 
 /// Connects, and gives the outcome.

@@ -18,9 +18,7 @@ use crate::support::*;
 /// Reads a column of this type that holds these values, followed by a NULL.
 async fn column_of(database: &Database, ty: &str, values: &[&str]) -> Contents {
     let rows: String = values.iter().map(|value| format!("($v${value}$v$), ")).collect();
-    database.execute(&format!(
-        "DROP TABLE IF EXISTS t; CREATE TABLE t (v {ty}); INSERT INTO t VALUES {rows} (NULL)"
-    ));
+    database.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (v {ty}); INSERT INTO t VALUES {rows} (NULL)"));
     let contents = read(&source(&database.url()), "t").await;
     assert!(contents.rows == values.len() + 1 && contents.columns[0].is_null(values.len()), "{ty}");
     contents
@@ -53,16 +51,9 @@ async fn numbers_that_are_not_finite_are_kept() {
     let floats = column_of(&database, "float8", &values).await;
     let floats = floats.columns[0].as_primitive::<Float64Type>().values();
     assert!(floats[0].is_nan() && floats[1..3] == [f64::INFINITY, f64::NEG_INFINITY]);
-    assert_arrive(
-        &database,
-        &[("numeric", LogicalType::Text, &values.map(|value| (value, value)))],
-    )
-    .await;
+    assert_arrive(&database, &[("numeric", LogicalType::Text, &values.map(|value| (value, value)))]).await;
     for ty in ["numeric(10,2)", "numeric(30,2)"] {
-        assert_eq!(
-            odd(&column_of(&database, ty, &["1", "NaN"]).await),
-            [(1, Oddity::OutOfRange, "NaN")]
-        );
+        assert_eq!(odd(&column_of(&database, ty, &["1", "NaN"]).await), [(1, Oddity::OutOfRange, "NaN")]);
     }
 }
 
@@ -71,26 +62,14 @@ async fn endless_and_distant_times_are_kept() {
     let database = database("");
     for ty in ["date", "timestamp", "timestamptz"] {
         let endless = column_of(&database, ty, &["infinity", "-infinity"]).await;
-        assert_eq!(
-            odd(&endless),
-            [(0, Oddity::Infinity, "infinity"), (1, Oddity::NegativeInfinity, "-infinity")]
-        );
+        assert_eq!(odd(&endless), [(0, Oddity::Infinity, "infinity"), (1, Oddity::NegativeInfinity, "-infinity")]);
     }
     let last = "294276-12-31 23:59:59.999999+00";
-    assert_eq!(
-        odd(&column_of(&database, "timestamptz", &[last]).await),
-        [(0, Oddity::OutOfRange, last)]
-    );
+    assert_eq!(odd(&column_of(&database, "timestamptz", &[last]).await), [(0, Oddity::OutOfRange, last)]);
     let dates = column_of(&database, "date", &["0044-03-15 BC", "5874897-12-31"]).await;
-    assert_eq!(
-        dates.columns[0].as_primitive::<Date32Type>().values()[..2],
-        [-735_160, 2_145_042_905]
-    );
+    assert_eq!(dates.columns[0].as_primitive::<Date32Type>().values()[..2], [-735_160, 2_145_042_905]);
     let midnight = column_of(&database, "time", &["24:00:00"]).await;
-    assert_eq!(
-        midnight.columns[0].as_primitive::<Time64MicrosecondType>().value(0),
-        86_400_000_000
-    );
+    assert_eq!(midnight.columns[0].as_primitive::<Time64MicrosecondType>().value(0), 86_400_000_000);
 }
 
 #[tokio::test]
@@ -100,53 +79,32 @@ async fn every_digit_of_a_decimal_is_kept() {
     let cases: [Case; 9] = [
         ("numeric(38,0)", decimal(38, 0), &[(&nines, &nines)]),
         ("numeric(38,38)", decimal(38, 38), &[(&fraction, &fraction)]),
-        (
-            "numeric(18,1)",
-            decimal(18, 1),
-            &[("-99999999999999999.9", "-99999999999999999.9"), ("0", "0.0")],
-        ),
+        ("numeric(18,1)", decimal(18, 1), &[("-99999999999999999.9", "-99999999999999999.9"), ("0", "0.0")]),
         ("numeric", LogicalType::Text, &[("1e40", &big), (small, small), ("1.500", "1.500")]),
         ("numeric(41,0)", LogicalType::Text, &[("1e40", &big)]),
         ("numeric(3,-5)", decimal(8, 0), &[("12345678", "12300000")]),
         ("numeric(2,6)", decimal(6, 6), &[("0.000099", "0.000099")]),
         ("numeric(30,-11)", LogicalType::Text, &[("1e40", &big)]),
-        (
-            "money",
-            decimal(19, 2),
-            &[("-92233720368547758.08", "-92233720368547758.08"), ("0.01", "0.01")],
-        ),
+        ("money", decimal(19, 2), &[("-92233720368547758.08", "-92233720368547758.08"), ("0.01", "0.01")]),
     ];
     assert_arrive(&database(""), &cases).await;
 }
 
 #[tokio::test]
 async fn arrays_keep_their_shape_and_their_members() {
-    let database = database(
-        "CREATE TYPE pair AS (a int, b text); CREATE DOMAIN score AS int; CREATE DOMAIN list AS int[]",
-    );
+    let database =
+        database("CREATE TYPE pair AS (a int, b text); CREATE DOMAIN score AS int; CREATE DOMAIN list AS int[]");
     let json = LogicalType::Json;
     let bounded = r#"{"lower_bounds":[-1,5],"values":[[1],[2]]}"#;
     let cases: [Case; 11] = [
-        (
-            "int[]",
-            json,
-            &[("{{1,2},{3,4}}", "[[1,2],[3,4]]"), ("{5,NULL}", "[5,null]"), ("{}", "[]")],
-        ),
+        ("int[]", json, &[("{{1,2},{3,4}}", "[[1,2],[3,4]]"), ("{5,NULL}", "[5,null]"), ("{}", "[]")]),
         ("list", json, &[("[-1:0][5:5]={{1},{2}}", bounded)]),
         ("score[]", json, &[("{7}", "[7]")]),
         ("list[]", json, &[(r#"{"{1,2}",NULL}"#, r#"["{1,2}",null]"#)]),
-        (
-            "text[]",
-            json,
-            &[(r#"{"NULL",NULL,"","a,}\"\\",1,t}"#, r#"["NULL",null,"","a,}\"\\","1","t"]"#)],
-        ),
+        ("text[]", json, &[(r#"{"NULL",NULL,"","a,}\"\\",1,t}"#, r#"["NULL",null,"","a,}\"\\","1","t"]"#)]),
         ("bool[]", json, &[("{t,f}", "[true,false]")]),
         ("float8[]", json, &[("{NaN,-Infinity,1e100,-0}", r#"["NaN","-Infinity",1e+100,-0]"#)]),
-        (
-            "numeric[]",
-            json,
-            &[("{123456789012345678901234567890.10}", "[123456789012345678901234567890.10]")],
-        ),
+        ("numeric[]", json, &[("{123456789012345678901234567890.10}", "[123456789012345678901234567890.10]")]),
         ("money[]", json, &[("[0:0]={1234.50}", r#"{"lower_bounds":[0],"values":[1234.50]}"#)]),
         ("jsonb[]", json, &[(r#"{"null",NULL,"[1]"}"#, r#"["null",null,"[1]"]"#)]),
         ("pair[]", json, &[(r#"{"(1,x)","(,)",NULL}"#, r#"["(1,x)","(,)",null]"#)]),
@@ -163,16 +121,12 @@ async fn json_is_untouched() {
     let spaced = r#" {"a":1.0,  "a":"\u0000 \ud83d\ude00 \\ud800"} "#;
     assert_arrive(
         &database,
-        &[
-            ("jsonb", json, &[(digits, digits), ("null", "null")]),
-            ("json", json, &[(spaced, spaced)]),
-        ],
+        &[("jsonb", json, &[(digits, digits), ("null", "null")]), ("json", json, &[(spaced, spaced)])],
     )
     .await;
 
     let halves = [r#""\ud800""#, r#""\uDC00""#, r#""\ud800\u0041""#];
-    let expected: Vec<_> =
-        halves.iter().enumerate().map(|(row, text)| (row, Oddity::Malformed, *text)).collect();
+    let expected: Vec<_> = halves.iter().enumerate().map(|(row, text)| (row, Oddity::Malformed, *text)).collect();
     assert_eq!(odd(&column_of(&database, "json", &halves).await), expected);
 }
 
@@ -211,15 +165,9 @@ async fn other_types_arrive_as_the_server_prints_them() {
 #[tokio::test]
 async fn the_databases_own_output_settings_change_nothing() {
     let database = database("CREATE TYPE mix AS (t timestamptz, i interval, f float8, b bytea)");
-    let settings = [
-        "DateStyle = German",
-        "IntervalStyle = iso_8601",
-        "TimeZone = 'Asia/Tokyo'",
-        "extra_float_digits = -5",
-    ];
-    for setting in
-        settings.iter().chain(&["bytea_output = escape", "standard_conforming_strings = off"])
-    {
+    let settings =
+        ["DateStyle = German", "IntervalStyle = iso_8601", "TimeZone = 'Asia/Tokyo'", "extra_float_digits = -5"];
+    for setting in settings.iter().chain(&["bytea_output = escape", "standard_conforming_strings = off"]) {
         database.execute(&format!("ALTER DATABASE {} SET {setting}", database.name()));
     }
     let value = r#"("2024-02-29 04:05:06+00","1 day",0.30000000000000004,"\\x61")"#;
@@ -230,15 +178,10 @@ async fn the_databases_own_output_settings_change_nothing() {
 async fn text_in_no_encoding_is_set_aside_where_it_is_not_utf8() {
     let database = Server::shared().database_with("ENCODING 'SQL_ASCII'");
     // The second and the third are a valid character only when they are joined.
-    database.execute(
-        r"CREATE TABLE t (v text); INSERT INTO t VALUES ('é'), (E'a\\\xc3'), (E'\xa9'), (NULL)",
-    );
+    database.execute(r"CREATE TABLE t (v text); INSERT INTO t VALUES ('é'), (E'a\\\xc3'), (E'\xa9'), (NULL)");
     let contents = read(&source(&database.url()), "t").await;
     assert_eq!(texts(&contents.columns[0]), [Some("é".to_owned()), None, None, None]);
-    assert_eq!(
-        odd(&contents),
-        [(1, Oddity::Malformed, r"a\\\xc3"), (2, Oddity::Malformed, r"\xa9")]
-    );
+    assert_eq!(odd(&contents), [(1, Oddity::Malformed, r"a\\\xc3"), (2, Oddity::Malformed, r"\xa9")]);
 }
 
 #[tokio::test]
@@ -255,9 +198,7 @@ async fn other_encodings_arrive_as_utf8() {
 #[tokio::test]
 async fn long_values_arrive_whole_in_bounded_batches() {
     let lengths = [3, 5 * BATCH_BYTES, 0, BATCH_BYTES / 2, BATCH_BYTES / 2, 7];
-    let database = database(&format!(
-        "CREATE TABLE t AS SELECT repeat('x', n) AS v FROM unnest(ARRAY{lengths:?}) n"
-    ));
+    let database = database(&format!("CREATE TABLE t AS SELECT repeat('x', n) AS v FROM unnest(ARRAY{lengths:?}) n"));
     let contents = read(&source(&database.url()), "t").await;
     assert!(texts(&contents.columns[0]) == lengths.map(|length| Some("x".repeat(length))));
     assert_eq!(contents.batches, 3);
@@ -273,12 +214,8 @@ async fn a_value_of_nearly_a_gigabyte_arrives() {
 
 #[tokio::test]
 async fn tables_may_lack_rows_or_columns() {
-    let database = database(
-        "CREATE TABLE no_rows (v int); CREATE TABLE no_columns AS SELECT FROM generate_series(1, 3)",
-    );
+    let database =
+        database("CREATE TABLE no_rows (v int); CREATE TABLE no_columns AS SELECT FROM generate_series(1, 3)");
     let source = source(&database.url());
-    assert_eq!(
-        (read(&source, "no_rows").await.rows, read(&source, "no_columns").await.rows),
-        (0, 3)
-    );
+    assert_eq!((read(&source, "no_rows").await.rows, read(&source, "no_columns").await.rows), (0, 3));
 }

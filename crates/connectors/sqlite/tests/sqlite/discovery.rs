@@ -23,20 +23,11 @@ async fn lists_tables_and_views_but_not_sqlites_own() {
     let (table, view) = (TableKind::Table, TableKind::View);
     assert_eq!(
         found,
-        [
-            ("docs", view),
-            ("docs_archive", table),
-            ("notes", view),
-            ("orders", table),
-            ("sqlitex", table)
-        ]
+        [("docs", view), ("docs_archive", table), ("notes", view), ("orders", table), ("sqlitex", table)]
     );
     assert_eq!(catalog.default_schema.as_deref(), Some("main"));
     assert_eq!(column_names(&catalog.tables[0]), ["body"]);
-    assert_eq!(
-        cells(db.read_where("docs", "docs MATCH 'hello'").await.unwrap().column("body")),
-        ["hello"]
-    );
+    assert_eq!(cells(db.read_where("docs", "docs MATCH 'hello'").await.unwrap().column("body")), ["hello"]);
 }
 
 #[tokio::test]
@@ -76,12 +67,10 @@ async fn declared_types_are_mapped() {
         ("UUID", Text),
         ("", Text),
     ];
-    let columns: Vec<_> =
-        cases.iter().enumerate().map(|(at, (name, _))| format!("c{at} {name}")).collect();
+    let columns: Vec<_> = cases.iter().enumerate().map(|(at, (name, _))| format!("c{at} {name}")).collect();
     let db = Fixture::new(&format!("CREATE TABLE t ({})", columns.join(", ")));
     let table = db.source.discover().await.unwrap().tables.remove(0);
-    let found: Vec<_> =
-        table.columns.iter().map(|column| (&*column.source_type, column.ty)).collect();
+    let found: Vec<_> = table.columns.iter().map(|column| (&*column.source_type, column.ty)).collect();
     assert_eq!(found, cases);
     let empty = db.read("t").await;
     assert_eq!((empty.rows, empty.shape.columns), (0, table.columns));
@@ -97,12 +86,8 @@ async fn what_cannot_be_read_fails_alone() {
              ('table', 'vectors', 'vectors', 0, 'CREATE VIRTUAL TABLE vectors USING vec0(v)')",
     );
     let catalog = db.source.discover().await.unwrap();
-    assert_eq!(
-        catalog.tables.iter().map(column_names).collect::<Vec<_>>(),
-        [vec![], vec!["a"], vec![]]
-    );
-    let problems =
-        db.source.check(&["broken", "good", "vectors", "absent"].map(request)).await.unwrap();
+    assert_eq!(catalog.tables.iter().map(column_names).collect::<Vec<_>>(), [vec![], vec!["a"], vec![]]);
+    let problems = db.source.check(&["broken", "good", "vectors", "absent"].map(request)).await.unwrap();
     let failed: Vec<_> = problems.iter().map(|(table, _)| table.clone()).collect();
     assert_eq!(failed, ["broken", "vectors", "absent"].map(TableId::new));
     assert_explains(&problems[0].1, "no such table: main.gone", "`tables`");
@@ -114,19 +99,9 @@ async fn what_cannot_be_read_fails_alone() {
 
 #[tokio::test]
 async fn any_name_stays_a_name() {
-    for name in [
-        "select",
-        "a\"b",
-        "a`b",
-        "it's",
-        "a.b",
-        "x]; --",
-        "ünï çödé",
-        "two\nlines",
-        "?1",
-        "pragma_table_list",
-        "",
-    ] {
+    for name in
+        ["select", "a\"b", "a`b", "it's", "a.b", "x]; --", "ünï çödé", "two\nlines", "?1", "pragma_table_list", ""]
+    {
         let quoted = format!("\"{}\"", name.replace('"', "\"\""));
         let db = Fixture::new(&format!(
             "CREATE TABLE {quoted} ({quoted} TEXT PRIMARY KEY); INSERT INTO {quoted} VALUES ('value')"
@@ -148,8 +123,7 @@ async fn an_applications_collation_stops_only_comparisons() {
     db.source.discover().await.unwrap();
     assert_eq!(cells(db.read("plain").await.column("a")), ["a", "b"]);
     assert_eq!(cells(db.read("keyed").await.column("a")), ["b", "a"]);
-    for (table, cause) in [("plain", "no such collation sequence"), ("keyed", "no query solution")]
-    {
+    for (table, cause) in [("plain", "no such collation sequence"), ("keyed", "no query solution")] {
         assert_explains(&db.read_where(table, "a > 'a'").await.unwrap_err(), cause, "");
     }
 }
@@ -157,9 +131,6 @@ async fn an_applications_collation_stops_only_comparisons() {
 #[tokio::test]
 async fn a_table_with_the_most_columns_arrives() {
     let columns: Vec<_> = (0..2000).map(|at| format!("c{at} INT")).collect();
-    let db = Fixture::new(&format!(
-        "CREATE TABLE t ({}); INSERT INTO t (c1999) VALUES ('x')",
-        columns.join(",")
-    ));
+    let db = Fixture::new(&format!("CREATE TABLE t ({}); INSERT INTO t (c1999) VALUES ('x')", columns.join(",")));
     assert_eq!(cells(db.read("t").await.column("c1999")), ["x"]);
 }

@@ -37,14 +37,7 @@ fn ran_without_root() -> bool {
     set_mode(folder.path(), 0o755);
     let program = folder.path().join("tests");
     // A child of another test could inherit a descriptor opened here for writing, and keep the copy busy.
-    assert!(
-        Command::new("cp")
-            .arg(env::current_exe().unwrap())
-            .arg(&program)
-            .status()
-            .unwrap()
-            .success()
-    );
+    assert!(Command::new("cp").arg(env::current_exe().unwrap()).arg(&program).status().unwrap().success());
     let mut command = Command::new(program);
     command.args(["--exact", std::thread::current().name().unwrap()]).env_remove("TMPDIR");
     let output = command.current_dir(folder.path()).uid(NOBODY).gid(NOBODY).output().unwrap();
@@ -69,19 +62,13 @@ async fn what_is_no_database_is_named_and_left_alone() {
 
 #[tokio::test]
 async fn damage_is_an_error_and_never_a_shorter_table() {
-    let db = Fixture::new(&format!(
-        "CREATE TABLE t (n INT) STRICT; {} INSERT INTO t SELECT n FROM numbers",
-        numbers(5000)
-    ));
+    let db =
+        Fixture::new(&format!("CREATE TABLE t (n INT) STRICT; {} INSERT INTO t SELECT n FROM numbers", numbers(5000)));
     let mut bytes = fs::read(&db.path).unwrap();
     let last_page = bytes.len() - 4096;
     bytes[last_page..].fill(0xff);
     fs::write(&db.path, &bytes).unwrap();
-    assert_explains(
-        &read_table(&*db.source, &request("t")).await.unwrap_err(),
-        "damaged",
-        ".recover",
-    );
+    assert_explains(&read_table(&*db.source, &request("t")).await.unwrap_err(), "damaged", ".recover");
     assert_explains(&db.read_where("t", "n > 0").await.unwrap_err(), "damaged", ".recover");
     fs::write(&db.path, &bytes[..last_page]).unwrap();
     assert_refused(&db.path, "damaged", ".recover").await;
@@ -91,9 +78,7 @@ async fn damage_is_an_error_and_never_a_shorter_table() {
 async fn an_unfinished_write_is_not_read() {
     let db = Fixture::new("CREATE TABLE t (v BLOB)");
     let writer = db.application();
-    writer
-        .execute_batch("PRAGMA cache_size = 1; BEGIN; INSERT INTO t VALUES (zeroblob(1000000))")
-        .unwrap();
+    writer.execute_batch("PRAGMA cache_size = 1; BEGIN; INSERT INTO t VALUES (zeroblob(1000000))").unwrap();
     let at = |name| db.folder.path().join(name);
     fs::copy(at("app.db"), at("crashed.db")).unwrap();
     fs::copy(at("app.db-journal"), at("crashed.db-journal")).unwrap();
@@ -107,20 +92,13 @@ async fn identity_is_the_real_path_whatever_it_holds() {
     fs::rename(&db.path, &odd).unwrap();
     symlink(&odd, &link).unwrap();
     let catalog = source_at(&link).discover().await.unwrap();
-    assert_eq!(
-        catalog.identity.address,
-        format!("sqlite:{}", odd.canonicalize().unwrap().display())
-    );
-    assert_eq!(
-        (&*catalog.identity.system, catalog.identity.timeline, catalog.tables.len()),
-        ("sqlite", None, 1)
-    );
+    assert_eq!(catalog.identity.address, format!("sqlite:{}", odd.canonicalize().unwrap().display()));
+    assert_eq!((&*catalog.identity.system, catalog.identity.timeline, catalog.tables.len()), ("sqlite", None, 1));
 }
 
 #[tokio::test]
 async fn a_file_that_was_replaced_is_opened_again() {
-    let [old, new] =
-        [1, 2].map(|n| Fixture::new(&format!("CREATE TABLE t (n); INSERT INTO t VALUES ({n})")));
+    let [old, new] = [1, 2].map(|n| Fixture::new(&format!("CREATE TABLE t (n); INSERT INTO t VALUES ({n})")));
     assert_eq!(cells(old.read("t").await.column("n")), ["1"]);
     fs::rename(&new.path, &old.path).unwrap();
     assert_eq!(cells(old.read("t").await.column("n")), ["2"]);
@@ -173,10 +151,8 @@ async fn a_change_during_a_read_without_locks_spoils_it() {
     if ran_without_root() {
         return;
     }
-    let db = Fixture::new(&format!(
-        "{WAL}; CREATE VIEW large AS {} SELECT zeroblob(1000000) FROM numbers",
-        numbers(100)
-    ));
+    let db =
+        Fixture::new(&format!("{WAL}; CREATE VIEW large AS {} SELECT zeroblob(1000000) FROM numbers", numbers(100)));
     set_mode(db.folder.path(), 0o555);
     let reading = db.source.open(&request("large")).await.unwrap();
     set_mode(db.folder.path(), 0o755);

@@ -7,9 +7,7 @@ use std::{
 use arrow::{array::ArrayRef, util::display::array_value_to_string};
 use rusqlite::Connection;
 use tempfile::TempDir;
-use waybill_core::{
-    Endpoint, Error, Result, Source, TableId, settings::TableSettings, source::ReadRequest,
-};
+use waybill_core::{Endpoint, Error, Result, Source, TableId, settings::TableSettings, source::ReadRequest};
 use waybill_sqlite::CONNECTOR;
 use waybill_testkit::{Contents, read_table};
 
@@ -58,19 +56,13 @@ pub fn request(table: &str) -> ReadRequest {
 
 /// The numbers from 1 to `count`, as the column `n` of the table `numbers`.
 pub fn numbers(count: u64) -> String {
-    format!(
-        "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT {count})"
-    )
+    format!("WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT {count})")
 }
 
 /// The values as Arrow prints them.
 pub fn cells(array: &ArrayRef) -> Vec<String> {
     let cell = |row| {
-        if array.is_null(row) {
-            "NULL".to_owned()
-        } else {
-            array_value_to_string(array, row).unwrap()
-        }
+        if array.is_null(row) { "NULL".to_owned() } else { array_value_to_string(array, row).unwrap() }
     };
     (0..array.len()).map(cell).collect()
 }

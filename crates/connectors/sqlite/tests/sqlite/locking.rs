@@ -46,9 +46,7 @@ async fn a_writers_lock_is_a_passing_fault() {
 async fn wal_gives_what_is_committed_and_no_more() {
     let db = Fixture::new(&format!("PRAGMA journal_mode = WAL; {ONE_ROW}"));
     let writer = db.application();
-    writer
-        .execute_batch("INSERT INTO t VALUES (2); BEGIN EXCLUSIVE; INSERT INTO t VALUES (3)")
-        .unwrap();
+    writer.execute_batch("INSERT INTO t VALUES (2); BEGIN EXCLUSIVE; INSERT INTO t VALUES (3)").unwrap();
     assert_eq!(cells(db.read("t").await.column("n")), ["1", "2"]);
 }
 
@@ -58,10 +56,7 @@ async fn a_reading_is_of_one_moment_and_comes_in_bounded_batches() {
     let reading = db.source.open(&request("large")).await.unwrap();
     db.application().execute_batch("UPDATE t SET n = 'changed'; INSERT INTO t VALUES (0)").unwrap();
     let contents = read_slices(&*reading).await.unwrap();
-    assert_eq!(
-        (reading.estimated_rows(), contents.shape.columns[0].ty),
-        (Some(100), LogicalType::Int64)
-    );
+    assert_eq!((reading.estimated_rows(), contents.shape.columns[0].ty), (Some(100), LogicalType::Int64));
     assert_eq!(cells(contents.column("n")), (1..=100).map(|n| n.to_string()).collect::<Vec<_>>());
     assert_eq!(contents.batches, 100_usize.div_ceil(BATCH_BYTES.div_ceil(1_000_000)));
 }

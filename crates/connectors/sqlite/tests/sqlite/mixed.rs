@@ -12,19 +12,8 @@ use waybill_core::LogicalType;
 
 use crate::fixture::{Fixture, cells};
 
-const DECLARATIONS: &[&str] = &[
-    "",
-    "INTEGER",
-    "REAL",
-    "TEXT",
-    "BLOB",
-    "BOOLEAN",
-    "NUMERIC(10,2)",
-    "DECIMAL(38,18)",
-    "DATE",
-    "DATETIME",
-    "JSON",
-];
+const DECLARATIONS: &[&str] =
+    &["", "INTEGER", "REAL", "TEXT", "BLOB", "BOOLEAN", "NUMERIC(10,2)", "DECIMAL(38,18)", "DATE", "DATETIME", "JSON"];
 
 /// Values of one to three kinds, since a column of all kinds is always text.
 fn column() -> impl Strategy<Value = Vec<Value>> {
@@ -51,12 +40,8 @@ fn gives_back(stored: &Value, cell: &str, ty: LogicalType, is_quoted: bool) -> b
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     match (stored, ty) {
         (Value::Null, _) => cell == "NULL",
-        (Value::Integer(number), LogicalType::Boolean) => {
-            cell.parse::<bool>().map(i64::from) == Ok(*number)
-        }
-        (Value::Integer(number), LogicalType::Float64) => {
-            cell.parse::<f64>().unwrap() as i128 == i128::from(*number)
-        }
+        (Value::Integer(number), LogicalType::Boolean) => cell.parse::<bool>().map(i64::from) == Ok(*number),
+        (Value::Integer(number), LogicalType::Float64) => cell.parse::<f64>().unwrap() as i128 == i128::from(*number),
         (Value::Integer(number), LogicalType::Decimal { scale, .. }) => {
             cell == format!("{number}.{}", "0".repeat(scale.into()))
         }
