@@ -1,12 +1,12 @@
 //! What a user chooses to copy, and where to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::{
-    Error, Result, Shape, Table, TableKind,
+    Error, Result, Shape, Table, TableId, TableKind,
     source::{Catalog, ReadRequest},
     text::did_you_mean,
 };
@@ -75,6 +75,10 @@ pub struct TableSettings {
 }
 
 impl TableSettings {
+    fn withholds(&self) -> bool {
+        self.columns.is_some() || !self.exclude.is_empty() || self.filter.is_some()
+    }
+
     /// The names of a table's columns that are to be copied.
     pub fn chosen_columns<'a>(&self, table: &'a Table) -> HashSet<&'a str> {
         let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
@@ -149,13 +153,22 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The chosen tables of a catalog, in its order. A setting that matches nothing is an error,
-    /// since a mistyped one would copy what was meant to stay out.
+    /// The chosen tables of a catalog, in its order. A setting that leaves something out and matches
+    /// nothing is an error, since a mistyped one would copy what was meant to stay behind.
     pub fn choose(&self, catalog: &Catalog) -> Result<Vec<ReadRequest>> {
         let index = TableIndex::new(catalog);
-        let literal = self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern));
-        if let Some(name) = literal.chain(self.tables.keys()).find(|name| index.named(name).is_empty()) {
+        let unwanted = self.patterns.iter().filter_map(|pattern| pattern.strip_prefix('!'));
+        let guarded = self.tables.iter().filter(|(_, own)| own.withholds()).map(|(name, _)| name.as_str());
+        let mut names = unwanted.filter(|name| !is_wild(name)).chain(guarded);
+        if let Some(name) = names.find(|name| index.named(name).is_empty()) {
             return Err(index.no_such_table(name));
+        }
+        let mut claimed = HashMap::new();
+        for (at, name) in self.tables.keys().flat_map(|name| index.named(name).into_iter().map(move |at| (at, name))) {
+            if let Some(other) = claimed.insert(at, name) {
+                return Err(Error::usage(format!("the settings for `{other}` and `{name}` are for the same table"))
+                    .with_remedy("Put them under one name."));
+            }
         }
         let columns = catalog.tables.iter().flat_map(|table| &table.columns);
         let columns: Vec<&str> = columns.map(|column| column.name.as_str()).collect();
@@ -163,6 +176,15 @@ impl Selection {
             return Err(no_such_column("exclude", name, &columns));
         }
         Ok(self.choose_among(catalog))
+    }
+
+    /// The tables that are asked for by name and that the source lacks. Each fails by itself.
+    pub fn absent(&self, catalog: &Catalog) -> Vec<(TableId, Error)> {
+        let index = TableIndex::new(catalog);
+        let wanted = self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern));
+        let absent: BTreeSet<_> =
+            wanted.chain(self.tables.keys()).filter(|name| index.named(name).is_empty()).collect();
+        absent.into_iter().map(|name| (TableId::new(name), index.no_such_table(name))).collect()
     }
 
     /// As [`choose`](Self::choose), for a catalog that lists only some of the source's tables.

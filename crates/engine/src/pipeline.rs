@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use waybill_core::{
-    Destination, Result, Source, TableId, fault,
+    Destination, Error, Result, Source, TableId, fault,
     settings::Integration,
     source::{Catalog, ReadRequest},
 };
@@ -20,7 +20,7 @@ use crate::{
     Event, Observer, Outcome, Report, TableReport,
     extract::{Extractor, Supplied},
     load::{Arrivals, Dock, Landed, Loader, overtaken},
-    plan::{Placement, Target, choose, discover},
+    plan::{Chosen, Placement, Target, choose, discover},
     retry::{Patience, interrupted, retry, unless_cancelled},
     waiting::{WaitingCopy, waiting_copies},
 };
@@ -55,8 +55,8 @@ pub struct RunOptions {
 impl Pipeline {
     /// Reads the source into packages, which then wait for [`load`](Self::load).
     pub async fn extract(&self, source: &Arc<dyn Source>, options: &RunOptions) -> Result<Report> {
-        let (catalog, requests) = self.discover(&**source, options).await?;
-        self.announce(&catalog, &requests);
+        let (catalog, Chosen { requests, absent }) = self.discover(&**source, options).await?;
+        let absent = self.announce(&catalog, &requests, absent);
         let extractor = self.extractor(source, catalog, options, 0, None).await?;
         self.store.prune(self.disk_budget).await?;
         let lanes = requests.iter().map(|request| async {
@@ -65,12 +65,16 @@ impl Pipeline {
         });
         let tables = lanes.collect::<FuturesUnordered<_>>().collect().await;
         self.discard_abandoned().await;
-        Ok(Report::new(tables))
+        Ok(Report::new([tables, absent].concat()))
     }
 
     /// Loads each table's newest copy, unless the destination already has it.
     pub async fn load(&self, destination: &dyn Destination, options: &RunOptions) -> Result<Report> {
         let copies = waiting_copies(&self.store, &self.integration.selection, &options.only).await?;
+        if copies.is_empty() {
+            tracing::warn!("there are no packages to load; `waybill extract` makes them");
+            return Ok(Report::default());
+        }
         let tables: Vec<TableId> = copies.iter().map(|copy| copy.table.clone()).collect();
         let placement = self.place(&tables, destination).await?;
         self.observer.observe(Event::Planned(&tables.into_iter().map(|table| (table, None)).collect::<Vec<_>>()));
@@ -105,13 +109,13 @@ impl Pipeline {
         destination: &dyn Destination,
         options: &RunOptions,
     ) -> Result<Report> {
-        let (catalog, requests) = self.discover(&**source, options).await?;
+        let (catalog, Chosen { requests, absent }) = self.discover(&**source, options).await?;
         let tables: Vec<TableId> = requests.iter().map(|request| request.table.clone()).collect();
         let placement = self.place(&tables, destination).await?;
         if !options.resync {
             placement.expect_source(&catalog.identity)?;
         }
-        self.announce(&catalog, &requests);
+        let absent = self.announce(&catalog, &requests, absent);
 
         let (dock, arrivals) = Dock::new(self.disk_budget / 2);
         let epoch = placement.lanes.values().map(|lane| lane.position.epoch).max().unwrap_or_default();
@@ -123,16 +127,16 @@ impl Pipeline {
         let supplies = requests.into_iter().map(supply).collect();
         let delivered = self.deliver(destination, &placement, arrivals, supplies).await;
         self.discard_abandoned().await;
-        self.conclude(destination, &placement, delivered?).await
+        self.conclude(destination, &placement, [delivered?, absent].concat()).await
     }
 
-    async fn discover(&self, source: &dyn Source, options: &RunOptions) -> Result<(Catalog, Vec<ReadRequest>)> {
+    async fn discover(&self, source: &dyn Source, options: &RunOptions) -> Result<(Catalog, Chosen)> {
         let catalog = unless_cancelled(&self.cancel, discover(source)).await?;
-        let requests = choose(&self.integration, &catalog, &options.only)?;
-        if requests.is_empty() {
+        let chosen = choose(&self.integration, &catalog, &options.only)?;
+        if chosen.requests.is_empty() {
             tracing::warn!("{} has no tables", catalog.identity.address);
         }
-        Ok((catalog, requests))
+        Ok((catalog, chosen))
     }
 
     async fn place(&self, tables: &[TableId], destination: &dyn Destination) -> Result<Placement> {
@@ -143,10 +147,13 @@ impl Pipeline {
         unless_cancelled(&self.cancel, placed).await
     }
 
-    fn announce(&self, catalog: &Catalog, requests: &[ReadRequest]) {
+    /// Tells the observer of the run's tables, and ends those that the source lacks.
+    fn announce(&self, catalog: &Catalog, requests: &[ReadRequest], absent: Vec<(TableId, Error)>) -> Vec<TableReport> {
         let guesses: HashMap<_, _> = catalog.tables.iter().map(|table| (&table.id, table.estimated_rows)).collect();
-        let tables: Vec<_> = requests.iter().map(|request| (request.table.clone(), guesses[&request.table])).collect();
+        let tables = requests.iter().map(|request| &request.table).chain(absent.iter().map(|(table, _)| table));
+        let tables: Vec<_> = tables.map(|table| (table.clone(), guesses.get(table).copied().flatten())).collect();
         self.observer.observe(Event::Planned(&tables));
+        absent.into_iter().map(|(table, error)| self.finish(&table, None, Err(error))).collect()
     }
 
     async fn extractor(
@@ -249,7 +256,8 @@ impl Pipeline {
             Err(error) => return Err(error),
         };
         for table in &mut tables {
-            table.rejected = open.get(&placement.targets[&table.name].lane).copied().unwrap_or_default();
+            let count = placement.targets.get(&table.name).and_then(|target| open.get(&target.lane));
+            table.rejected = count.copied().unwrap_or_default();
         }
         Ok(Report::new(tables))
     }

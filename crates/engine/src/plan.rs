@@ -45,7 +45,19 @@ pub async fn plan(
     only: &[String],
 ) -> Result<Plan> {
     let catalog = discover(source).await?;
-    let requests = choose(integration, &catalog, only)?;
+    let Chosen { requests, absent } = choose(integration, &catalog, only)?;
+    match absent.into_iter().next() {
+        Some((_, error)) => Err(error),
+        None => plan_requests(integration, catalog, requests, destination).await,
+    }
+}
+
+async fn plan_requests(
+    integration: &Integration,
+    catalog: Catalog,
+    requests: Vec<ReadRequest>,
+    destination: Option<&dyn Destination>,
+) -> Result<Plan> {
     let ids: Vec<TableId> = requests.iter().map(|request| request.table.clone()).collect();
     let mut targets = match destination {
         Some(destination) => {
@@ -67,27 +79,38 @@ pub async fn plan(
 }
 
 /// Finds every set-up problem at once. One that concerns a table starts with its name.
-pub async fn check(integration: &Integration, source: &dyn Source, destination: &dyn Destination) -> Vec<Error> {
+pub async fn check(
+    integration: &Integration,
+    source: &dyn Source,
+    destination: Option<&dyn Destination>,
+) -> Vec<Error> {
     let mut problems = Vec::new();
-    let destination = destination.check().await.map(|()| destination).map_err(|error| problems.push(error)).ok();
-    let mut planned = plan(integration, source, destination, &[]).await;
-    if let (Err(error), Some(_)) = (&planned, destination) {
-        // If the fault was the destination's, the source can still be checked without it.
-        problems.push(error.clone());
-        planned = plan(integration, source, None, &[]).await;
-    }
-    let found = async {
-        let (mut requests, mut found) = (Vec::new(), Vec::new());
-        for PlannedTable { table, settings, shape, problem, .. } in planned?.tables {
-            found.extend(problem.map(|problem| (table.id.clone(), problem)));
-            requests.extend(shape.and(settings).map(|settings| ReadRequest { table: table.id, settings }));
-        }
-        found.extend(source.check(&requests).await?);
-        Ok::<_, Error>(found)
+    let destination = match destination {
+        Some(destination) => destination.check().await.map(|()| destination).map_err(|error| problems.push(error)).ok(),
+        None => None,
     };
-    match found.await {
+    let of_tables = async {
+        let catalog = discover(source).await?;
+        let Chosen { requests, absent } = choose(integration, &catalog, &[])?;
+        problems.extend(absent.into_iter().map(|(_, error)| error));
+        let plan = match plan_requests(integration, catalog.clone(), requests.clone(), destination).await {
+            Ok(plan) => plan,
+            // That is the destination's doing, and the source can be checked without it.
+            Err(error) => {
+                problems.push(error);
+                plan_requests(integration, catalog, requests, None).await?
+            }
+        };
+        let (mut readable, mut found) = (Vec::new(), Vec::new());
+        for PlannedTable { table, settings, shape, problem, .. } in plan.tables {
+            found.extend(problem.map(|problem| (table.id.clone(), problem)));
+            readable.extend(shape.and(settings).map(|settings| ReadRequest { table: table.id, settings }));
+        }
+        found.extend(source.check(&readable).await?);
+        Ok(found)
+    };
+    match of_tables.await {
         Ok(found) => problems.extend(found.into_iter().map(|(table, error)| error.about(format!("table {table}")))),
-        Err(error) if problems.contains(&error) => {}
         Err(error) => problems.push(error),
     }
     problems
@@ -105,18 +128,28 @@ pub(crate) async fn discover(source: &dyn Source) -> Result<Catalog> {
     retry(Patience::Brief, "the source", || source.discover()).await
 }
 
+/// The tables of a run.
+pub(crate) struct Chosen {
+    pub requests: Vec<ReadRequest>,
+    /// Those that were asked for by name and that the source lacks.
+    pub absent: Vec<(TableId, Error)>,
+}
+
 /// The tables that the integration chooses and `only` leaves.
-pub(crate) fn choose(integration: &Integration, catalog: &Catalog, only: &[String]) -> Result<Vec<ReadRequest>> {
-    let mut requests = integration.selection.choose(catalog)?;
+pub(crate) fn choose(integration: &Integration, catalog: &Catalog, only: &[String]) -> Result<Chosen> {
+    let selection = &integration.selection;
+    let (mut requests, mut absent) = (selection.choose(catalog)?, selection.absent(catalog));
     if !only.is_empty() {
         let named: HashSet<_> = narrowing(only).choose(catalog)?.into_iter().map(|request| request.table).collect();
         requests.retain(|request| named.contains(&request.table));
+        absent = narrowing(only).absent(catalog);
     }
-    if requests.is_empty() && (!only.is_empty() || !integration.selection.patterns.is_empty()) {
-        return Err(Error::usage("the table patterns leave no table to copy")
-            .with_remedy("`waybill discover` lists the tables, and which of them are chosen."));
+    if requests.is_empty() && (!only.is_empty() || !selection.patterns.is_empty()) {
+        let none_left = Error::usage("the table patterns leave no table to copy")
+            .with_remedy("`waybill discover` lists the tables, and which of them are chosen.");
+        return Err(absent.pop().map_or(none_left, |(_, error)| error));
     }
-    Ok(requests)
+    Ok(Chosen { requests, absent })
 }
 
 /// Selects what a run's `only` patterns match.

@@ -38,9 +38,6 @@ pub(crate) async fn waiting_copies(
             waiting.push(WaitingCopy { table: request.table, epoch, packages });
         }
     }
-    if waiting.is_empty() {
-        return Err(Error::failed("there are no packages to load").with_remedy("Run `waybill extract` first."));
-    }
     Ok(waiting)
 }
 

@@ -37,7 +37,7 @@ async fn problems(session: &Session, definition: &Definition) -> Vec<Error> {
     let mut problems: Vec<_> = integration.as_ref().err().into_iter().chain(source.as_ref().err()).cloned().collect();
     let readable = integration.ok().zip(source.ok());
     let both_sides = session.with_destination(&definition.destination, async |destination| match &readable {
-        Some((integration, source)) => Ok(check(integration, &**source, destination).await),
+        Some((integration, source)) => Ok(check(integration, &**source, Some(destination)).await),
         None => destination.check().await.map(|()| Vec::new()),
     });
     match (both_sides.await, &readable) {
@@ -45,14 +45,8 @@ async fn problems(session: &Session, definition: &Definition) -> Vec<Error> {
         (Err(error), None) => problems.push(error),
         (Err(error), Some((integration, source))) => {
             problems.push(error);
-            match chosen_tables(session, integration, &**source).await {
-                Ok(tables) => problems.extend(
-                    tables
-                        .into_iter()
-                        .filter_map(|planned| Some(planned.problem?.about(format!("table {}", planned.table.id)))),
-                ),
-                Err(error) => problems.push(error),
-            }
+            let alone = session.unless_stopped(async { Ok(check(integration, &**source, None).await) });
+            problems.extend(alone.await.unwrap_or_else(|stopped| vec![stopped]));
         }
     }
     problems.dedup();

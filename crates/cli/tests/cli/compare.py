@@ -83,6 +83,10 @@ def sqlite_rows(cursor: sqlite3.Cursor, _types: list[str]) -> list[Row]:
 def warehouse_value(column: str, sql_type: str) -> str:
     if sql_type == "INTERVAL":
         return interval_fields(column, "extract(microsecond FROM {0})")
+    if sql_type == "TIMESTAMP WITH TIME ZONE":
+        # DuckDB prints this type through floating-point milliseconds, which rounds far years.
+        in_utc = f"make_timestamp(epoch_us({column})) || '+00'"
+        return f"CASE WHEN isfinite({column}) THEN {in_utc} ELSE {column}::VARCHAR END"
     return column if sql_type in ("BLOB", "FLOAT", "DOUBLE") else f"{column}::VARCHAR"
 
 

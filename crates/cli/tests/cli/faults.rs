@@ -211,11 +211,8 @@ fn deleting_the_working_folder_in_mid_run_loses_nothing() {
     let shop = Shop::new();
     shop.sync_and_expect_equal("first");
     shop.change_every_row();
-    let running = Running::start(shop.scratch.command(&["sync"]).env("FAILPOINTS", "load.fitted=1*sleep(1000)"));
-    let has_new_package = |file: &String| file.contains("/orders-") && file.ends_with(".json");
-    while !shop.scratch.files().iter().any(has_new_package) {
-        thread::yield_now();
-    }
+    let running = Running::start(shop.scratch.command(&["sync"]).env("FAILPOINTS", "load.fitted=2*return(transient)"));
+    let running = running.until_it_says("load.fitted");
     while fs::remove_dir_all(shop.scratch.path(".waybill")).is_err() {}
     let ran = running.wait();
     assert!(matches!(ran.code, Some(0 | 1)), "{ran}");

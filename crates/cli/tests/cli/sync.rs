@@ -159,3 +159,24 @@ fn a_damaged_history_is_only_a_warning() {
     scratch.run(&["sync"]).exits(0).says("warning: cannot use the run history");
     scratch.run(&["runs"]).fails_once(1, "delete it");
 }
+
+#[test]
+fn a_named_table_that_the_source_lacks_fails_alone() {
+    let scratch = Scratch::with_project("tables = [\"orders\", \"dropped\"]\n");
+    let synced = scratch.json(&["sync"], 2);
+    assert_eq!(pluck(&synced["tables"], &["name", "status"]), ["dropped|failed", "orders|done"]);
+}
+
+#[test]
+fn a_setting_that_would_not_keep_data_out_as_meant_stops_everything() {
+    let settings = [
+        ("tables = [\"!ordrs\"]", "Did you mean `orders`?"),
+        ("[integrations.shop.table.ordrs]\nexclude = [\"card\"]", "Did you mean `orders`?"),
+        ("table.\"main.orders\".exclude = [\"card\"]\ntable.orders.key = [\"id\"]", "are for the same table"),
+    ];
+    for (setting, cause) in settings {
+        let scratch = Scratch::with_project(setting);
+        scratch.run(&["sync"]).fails_once(2, cause);
+        assert!(!scratch.path("warehouse.duckdb").exists(), "{setting}");
+    }
+}
