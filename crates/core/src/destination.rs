@@ -114,6 +114,13 @@ pub struct Load {
     pub steps: Vec<Step>,
 }
 
+impl Load {
+    /// Whether its steps start a copy.
+    pub fn begins(&self) -> bool {
+        self.steps.first().is_some_and(|step| matches!(step.action, Action::Begin))
+    }
+}
+
 /// A value that did not fit: one row of `_wb_rejects`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Reject {

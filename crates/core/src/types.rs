@@ -90,18 +90,11 @@ impl LogicalType {
             .collect()
     }
 
-    /// A nullable Arrow field of this type, marked so that Parquet readers know a UUID or JSON.
+    /// A nullable Arrow field of this type. A UUID is marked, so that Parquet readers know it. JSON is
+    /// not, since DuckDB checks marked JSON more slowly than text that it casts.
     pub fn field(self, name: &str) -> Field {
-        let extension = match self {
-            Self::Uuid => "arrow.uuid",
-            Self::Json => "arrow.json",
-            _ => return Field::new(name, self.arrow(), true),
-        };
-        let mut metadata = HashMap::from([("ARROW:extension:name".to_owned(), extension.to_owned())]);
-        if self == Self::Json {
-            metadata.insert("ARROW:extension:metadata".to_owned(), String::new());
-        }
-        Field::new(name, self.arrow(), true).with_metadata(metadata)
+        let mark = (self == Self::Uuid).then(|| ("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned()));
+        Field::new(name, self.arrow(), true).with_metadata(mark.into_iter().collect::<HashMap<_, _>>())
     }
 
     /// Whether every value of `other` is also a value of this type.

@@ -1,4 +1,4 @@
-use std::{io::Write, sync::Arc};
+use std::{collections::HashMap, io::Write, sync::Arc};
 
 use arrow::{
     array::{Array, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
@@ -6,8 +6,9 @@ use arrow::{
 };
 use parquet::{
     arrow::ArrowWriter,
-    basic::Compression,
+    basic::{Compression, Encoding},
     file::properties::{EnabledStatistics, WriterProperties},
+    schema::types::ColumnPath,
 };
 use waybill_core::{
     Context, LogicalType, ORIGIN_COLUMN, Origin, Result, SYNCED_AT_COLUMN, Shape,
@@ -23,16 +24,39 @@ const PART_UNCOMPRESSED_BYTES: usize = 256 << 20;
 const PART_ODD_VALUES: usize = 250_000;
 /// DuckDB's own row group, so that one of ours fills one of its.
 const ROW_GROUP_ROWS: usize = 122_880;
+/// A column with more distinct text than this goes on without a dictionary.
+const DICTIONARY_BYTES: usize = 32 << 10;
 
 /// A Parquet writer with the settings of every file that Waybill stages.
+///
+/// They are chosen for the least work: a dictionary and Snappy pay only for text, and integers pack
+/// smaller as differences, with no hashing.
 pub fn parquet_writer<W: Write + Send>(output: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
+    let mut properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_write_batch_size(8192)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_max_row_group_bytes(Some(PART_BYTES))
         // These files are read whole, never searched.
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true);
+    let mut uses = HashMap::<&str, usize>::new();
+    schema.fields().iter().for_each(|field| *uses.entry(field.name()).or_default() += 1);
+    // Settings go by name, and a source's column can have the name of a system column.
+    for field in schema.fields().iter().filter(|field| uses[field.name().as_str()] == 1) {
+        let column = ColumnPath::new(vec![field.name().clone()]);
+        properties = match field.data_type() {
+            DataType::Utf8 | DataType::Binary => properties
+                .set_column_dictionary_enabled(column.clone(), true)
+                .set_column_compression(column, Compression::SNAPPY),
+            DataType::Decimal128(..) => properties.set_column_compression(column, Compression::SNAPPY),
+            ty if ty.is_integer() || ty.is_temporal() || matches!(ty, DataType::Decimal64(..)) => {
+                properties.set_column_encoding(column, Encoding::DELTA_BINARY_PACKED)
+            }
+            _ => properties,
+        };
+    }
     ArrowWriter::try_new(output, schema, Some(properties.build()))
 }
 

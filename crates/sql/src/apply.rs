@@ -61,9 +61,15 @@ async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
     let targets: Vec<_> = published().map(|(_, after)| after.table.clone()).collect();
     let mut live = ledger.session.describe(&targets).await?.into_iter();
     for load in loads {
+        let Some(Step { after, .. }) = load.steps.last() else { continue };
+        let live = if after.position.published { live.next().flatten() } else { None };
+        let mut staging = Staging::of(after, ledger);
+        if after.position.published && live.is_none() && load.begins() {
+            // The transaction keeps a new table out of sight by itself.
+            staging.rows = after.table.clone();
+        }
         for step in &load.steps {
-            let live = matches!(step.action, Action::Publish).then(|| live.next()).flatten().flatten();
-            take(ledger, load, step, live).await?;
+            take(ledger, load, step, &staging, live.as_ref()).await?;
         }
     }
     ledger.add_origins(&loads.iter().flat_map(|load| &load.steps).flat_map(origins).collect::<Vec<_>>()).await?;
@@ -83,14 +89,16 @@ async fn repeatably(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
             }
             let publishes = matches!(step.action, Action::Publish);
             let targets = Vec::from_iter(publishes.then(|| step.after.table.clone()));
-            take(ledger, load, step, ledger.session.describe(&targets).await?.pop().flatten()).await?;
+            let (live, staging) =
+                (ledger.session.describe(&targets).await?.pop().flatten(), Staging::of(&step.after, ledger));
+            take(ledger, load, step, &staging, live.as_ref()).await?;
             ledger.add_origins(&origins(step).collect::<Vec<_>>()).await?;
             ledger.retire_origins(&Vec::from_iter(publishes.then_some(&step.after))).await?;
             fault::point("load.before_commit")?;
             ledger.move_lanes(&[(before, &step.after)]).await?;
             if publishes {
                 // Only now, since publishing again would need them.
-                Staging::of(&step.after, ledger).discard(ledger).await?;
+                staging.discard(ledger).await?;
             }
             before = Some(&step.after);
         }
@@ -107,16 +115,15 @@ fn origins(step: &Step) -> impl Iterator<Item = StagedOrigin<'_>> {
 }
 
 /// Does what a step does to the lane's own tables. `live` is the table that a publication replaces.
-async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, live: Option<LiveTable>) -> Result<()> {
-    let staging = Staging::of(&step.after, ledger);
+async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, staging: &Staging, live: Option<&LiveTable>) -> Result<()> {
     match &step.action {
         Action::Begin => begin(ledger, load.before.as_ref(), &step.after).await,
         Action::Stage(cargo) => {
-            stage(ledger, &staging, &load.layout, &step.after, cargo).await?;
+            stage(ledger, staging, &load.layout, &step.after, cargo).await?;
             fault::point("load.staged")
         }
         Action::Publish => {
-            Publication { ledger, load, staging: &staging, state: &step.after }.publish(live).await?;
+            Publication { ledger, load, staging, state: &step.after }.publish(live).await?;
             fault::point("load.published")
         }
     }

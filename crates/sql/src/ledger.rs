@@ -113,39 +113,47 @@ impl Ledger<'_> {
 
     /// Records new states, each only if its lane is still where it was thought to be.
     pub async fn move_lanes(&self, moves: &[(Option<&LaneState>, &LaneState)]) -> Result<()> {
-        let (mut new_lanes, mut new_rows) = (Vec::new(), Vec::new());
+        let (table, mut new_lanes, mut new_rows, mut moved_rows) =
+            (self.table(STATE), Vec::new(), Vec::new(), Vec::new());
         for (before, after) in moves {
-            let values = self.state_values(after)?;
-            let Some(before) = before else {
+            let values = list(self.state_values(after)?);
+            if let Some(Position { epoch, sequence, published }) = before.map(|before| before.position) {
+                moved_rows.push(format!("({values}, {epoch}, {sequence}, {published})"));
+            } else {
                 new_lanes.push(after.lane.clone());
-                new_rows.push(format!("({})", list(values)));
-                continue;
-            };
-            let changes =
-                STATE_COLUMNS.iter().zip(values).skip(1).map(|((name, _), value)| format!("{name} = {value}"));
-            let update = format!("UPDATE {} SET {} WHERE {}", self.table(STATE), list(changes), self.is_at(before));
-            if self.session.execute(&update).await? != 1 {
+                new_rows.push(format!("({values})"));
+            }
+        }
+        if !moved_rows.is_empty() {
+            let names = STATE_COLUMNS.map(|(name, _)| name);
+            let update = format!(
+                "WITH moves ({}, was_epoch, was_package, was_published) AS (VALUES {}) \
+                 UPDATE {table} AS stored SET {} FROM moves WHERE stored.lane = moves.lane AND stored.epoch = was_epoch \
+                 AND stored.last_package = was_package AND stored.published = was_published",
+                names.join(", "),
+                moved_rows.join(", "),
+                list(names[1..].iter().map(|name| format!("{name} = moves.{name}"))),
+            );
+            if self.session.execute(&update).await? != moved_rows.len() as u64 {
                 return Err(moved());
             }
         }
         if !new_rows.is_empty() {
-            if self.count(&self.table(STATE), &self.is_in("lane", &new_lanes)).await? > 0 {
+            if self.count(&table, &self.is_in("lane", &new_lanes)).await? > 0 {
                 return Err(moved());
             }
-            self.session.execute(&format!("INSERT INTO {} VALUES {}", self.table(STATE), list(new_rows))).await?;
+            self.session.execute(&format!("INSERT INTO {table} VALUES {}", list(new_rows))).await?;
         }
         Ok(())
     }
 
     /// Fails if the lane is no longer at `state`.
     pub async fn expect_lane(&self, state: &LaneState) -> Result<()> {
-        if self.count(&self.table(STATE), &self.is_at(state)).await? == 1 { Ok(()) } else { Err(moved()) }
-    }
-
-    fn is_at(&self, state: &LaneState) -> String {
         let Position { epoch, sequence, published } = state.position;
         let lane = self.dialect().text(&state.lane);
-        format!("lane = {lane} AND epoch = {epoch} AND last_package = {sequence} AND published = {published}")
+        let is_there =
+            format!("lane = {lane} AND epoch = {epoch} AND last_package = {sequence} AND published = {published}");
+        if self.count(&self.table(STATE), &is_there).await? == 1 { Ok(()) } else { Err(moved()) }
     }
 
     fn state_values(&self, state: &LaneState) -> Result<[String; STATE_COLUMNS.len()]> {
@@ -157,7 +165,10 @@ impl Ledger<'_> {
             dialect.text(&state.source_table.to_string()),
             dialect.text(&state.table.to_string()),
             state.published.rows.to_string(),
-            state.synced_at.map_or_else(|| "NULL".to_owned(), |at| dialect.timestamp(at)),
+            state.synced_at.map_or_else(
+                || format!("CAST(NULL AS {})", dialect.type_name(LogicalType::TimestampTz)),
+                |at| dialect.timestamp(at),
+            ),
             state.position.epoch.to_string(),
             state.position.sequence.to_string(),
             state.position.published.to_string(),

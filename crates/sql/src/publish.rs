@@ -1,9 +1,6 @@
 //! Makes a staged copy a table's rows, and keeps what users built on that table.
 
-use waybill_core::{
-    Error, LaneState, LogicalType, ORIGIN_COLUMN, Result,
-    destination::{Action, Load},
-};
+use waybill_core::{Error, LaneState, LogicalType, ORIGIN_COLUMN, Result, destination::Load};
 
 use crate::{
     LiveColumn, LiveTable,
@@ -24,16 +21,16 @@ pub(crate) struct Publication<'a> {
 
 impl Publication<'_> {
     /// `live` is what has the table's name now.
-    pub async fn publish(&self, live: Option<LiveTable>) -> Result<()> {
+    pub async fn publish(&self, live: Option<&LiveTable>) -> Result<()> {
         let (ledger, state) = (self.ledger, self.state);
-        if let Some(live) = &live {
+        if let Some(live) = live {
             expect_own(live, &state.table, &state.lane)?;
         }
         let has_live = live.is_some();
         match (self.find_staged(has_live).await?, live) {
-            (Staged::AlreadyRenamed, _) => {}
+            (Staged::InPlace, _) => {}
             (Staged::Whole(_), None) => ledger.session.execute(&self.rename()).await.map(drop)?,
-            (Staged::Whole(staged), Some(live)) => self.replace(&live, staged.as_ref()).await?,
+            (Staged::Whole(staged), Some(live)) => self.replace(live, staged.as_ref()).await?,
         }
 
         // A lane whose state was deleted may have left rejects, too.
@@ -51,13 +48,15 @@ impl Publication<'_> {
     /// Checks that the staging table has every row that the state says it has.
     async fn find_staged(&self, has_live: bool) -> Result<Staged> {
         let (ledger, dialect) = (self.ledger, self.ledger.dialect());
-        let began_here = self.load.steps.iter().any(|step| matches!(step.action, Action::Begin));
-        if began_here && dialect.has_transactions() {
+        if self.staging.rows == self.state.table {
+            return Ok(Staged::InPlace);
+        }
+        if self.load.begins() && dialect.has_transactions() {
             return Ok(Staged::Whole(None));
         }
         let (holder, found) = match ledger.session.describe(std::slice::from_ref(&self.staging.rows)).await?.pop() {
             Some(Some(staged)) => (&self.staging.rows, Staged::Whole(Some(staged))),
-            _ if has_live && self.may_be_renamed() => (&self.state.table, Staged::AlreadyRenamed),
+            _ if has_live && self.may_be_renamed() => (&self.state.table, Staged::InPlace),
             _ => return Err(self.lost_rows()),
         };
         let rows = ledger.count(&dialect.table(holder), "1 = 1").await?;
@@ -174,5 +173,6 @@ impl Publication<'_> {
 enum Staged {
     /// In the staging table, which is described unless this transaction made it.
     Whole(Option<LiveTable>),
-    AlreadyRenamed,
+    /// In the table itself.
+    InPlace,
 }

@@ -57,23 +57,20 @@ impl Dialect for DuckDialect {
 impl DuckDialect {
     /// Appends Parquet files, taking their columns by position.
     pub fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> String {
+        let files: Vec<_> = files.iter().map(|file| self.text(&without_wildcards(&file.to_string_lossy()))).collect();
+        // A folder named `a=b` would otherwise become a column.
+        let rows = format!("read_parquet([{}], hive_partitioning = false)", files.join(", "));
+        if columns.iter().all(|(_, ty)| *ty != LogicalType::Interval) {
+            return format!("INSERT INTO {} FROM {rows}", self.table(table));
+        }
         let value = |(at, (_, ty)): (usize, &(String, LogicalType))| match ty {
             LogicalType::Interval => {
-                format!("to_months(c{at}.months) + to_days(c{at}.days) + to_microseconds(c{at}.micros)")
+                format!("to_months((#{at}).months) + to_days((#{at}).days) + to_microseconds((#{at}).micros)")
             }
-            _ => format!("c{at}"),
+            _ => format!("#{at}"),
         };
-        let values: Vec<_> = columns.iter().enumerate().map(value).collect();
-        let aliases: Vec<_> = (0..columns.len()).map(|at| format!("c{at}")).collect();
-        let files: Vec<_> = files.iter().map(|file| self.text(&without_wildcards(&file.to_string_lossy()))).collect();
-        format!(
-            // A folder named `a=b` would otherwise become a column.
-            "INSERT INTO {} SELECT {} FROM read_parquet([{}], hive_partitioning = false) AS part({})",
-            self.table(table),
-            values.join(", "),
-            files.join(", "),
-            aliases.join(", "),
-        )
+        let values: Vec<_> = (1..).zip(columns).map(value).collect();
+        format!("INSERT INTO {} SELECT {} FROM {rows}", self.table(table), values.join(", "))
     }
 }
 

@@ -115,11 +115,14 @@ struct DuckSession {
 }
 
 impl DuckSession {
-    async fn run<T: Send + 'static>(&self, sql: &str, work: fn(&Connection, &str) -> duckdb::Result<T>) -> Result<T> {
-        let (lease, sql) = (self.lease.clone(), sql.to_owned());
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> duckdb::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let lease = self.lease.clone();
         blocking(move || {
             let mut lease = lease.lock().unwrap_or_else(PoisonError::into_inner);
-            work(&lease.connection, &sql).map_err(|cause| {
+            work(&lease.connection).map_err(|cause| {
                 // Some errors spoil the whole instance, so the next session starts from the file.
                 lease.instance.close();
                 if is_out_of_memory(&cause) && lease.instance.raise_memory() {
@@ -139,16 +142,25 @@ impl Session for DuckSession {
     }
 
     async fn execute(&self, sql: &str) -> Result<u64> {
-        self.run(sql, |connection, sql| Ok(connection.execute(sql, [])? as u64)).await
+        let sql = sql.to_owned();
+        self.run(move |connection| Ok(connection.execute(&sql, [])? as u64)).await
+    }
+
+    async fn execute_all(&self, statements: Vec<String>) -> Result<()> {
+        if statements.is_empty() {
+            return Ok(());
+        }
+        self.run(move |connection| connection.execute_batch(&statements.join(";\n"))).await
     }
 
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
-        self.run(sql, |connection, sql| {
+        let sql = sql.to_owned();
+        self.run(move |connection| {
             let value = |row: &duckdb::Row, at| match row.get_ref(at)? {
                 ValueRef::Null | ValueRef::Text(_) => row.get(at),
                 _ => Ok(Some(row.get::<_, i64>(at)?.to_string())),
             };
-            let mut statement = connection.prepare(sql)?;
+            let mut statement = connection.prepare(&sql)?;
             statement
                 .query_map([], |row| (0..row.as_ref().column_count()).map(|at| value(row, at)).collect())?
                 .collect()

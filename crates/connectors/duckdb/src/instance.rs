@@ -123,6 +123,10 @@ impl Instance {
         let on_disk = exists(path);
         let opened = self.config(purpose, on_disk).and_then(|config| {
             let root = Connection::open_with_flags(if on_disk { path } else { Path::new(":memory:") }, config)?;
+            if purpose == Purpose::Load {
+                // This setting belongs to the Parquet extension, which is not there yet when the others are made.
+                root.execute_batch("SET GLOBAL disable_parquet_prefetching = true")?;
+            }
             let identity = "SELECT database_name, path IS NOT NULL FROM duckdb_databases() \
                             WHERE database_name = current_database()";
             let (database, is_file) = root.query_row(identity, [], |row| Ok((row.get(0)?, row.get::<_, bool>(1)?)))?;
@@ -149,7 +153,15 @@ impl Instance {
                     .max_memory(&format!("{}MiB", self.load_memory_mib))?
                     .threads(threads as i64)?
                     .with("preserve_insertion_order", "false")?
-                    .with("enable_external_file_cache", "false")
+                    // Each file is local and is read once, so caching and reading ahead only copy it.
+                    .with("enable_external_file_cache", "false")?
+                    .with("read_ahead_depth", "0")?
+                    .with("async_threads", "0")?
+                    .with("write_buffer_row_group_count", "1")?
+                    // A commit above this goes straight into the file, instead of through the log first.
+                    .with("checkpoint_threshold", "4MiB")?
+                    // Each package ends in a row group that is not full. Merging those would write most rows twice.
+                    .with("max_vacuum_tasks", "0")
             }
         }
     }

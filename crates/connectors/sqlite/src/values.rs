@@ -170,10 +170,7 @@ pub fn spell(value: ValueRef, out: &mut impl Write) -> fmt::Result {
         }
         ValueRef::Text(bytes) => match str::from_utf8(bytes) {
             Ok(text) => out.write_str(text),
-            Err(_) => bytes.utf8_chunks().try_for_each(|chunk| {
-                out.write_str(&chunk.valid().replace('\\', "\\\\"))?;
-                chunk.invalid().iter().try_for_each(|byte| write!(out, "\\x{byte:02x}"))
-            }),
+            Err(_) => out.write_str(&waybill_core::text::malformed(bytes)),
         },
     }
 }

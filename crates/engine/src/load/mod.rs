@@ -8,6 +8,7 @@ mod steps;
 
 use std::{collections::HashMap, path::PathBuf, sync::Mutex};
 
+use futures::{StreamExt, stream};
 use tokio::sync::oneshot;
 use waybill_core::{Context, Destination, Error, ErrorKind, LaneState, Result, TableId, fault};
 use waybill_package::CopyId;
@@ -19,6 +20,8 @@ use crate::{
     plan::{Placement, Target, read_lanes},
     retry::{Patience, retry, unless_cancelled},
 };
+
+const FITTINGS_AT_ONCE: usize = 4;
 
 /// How a lane's loading ended well.
 #[derive(Clone, Copy)]
@@ -96,11 +99,12 @@ impl<'a> Loader<'a> {
             capabilities: self.destination.capabilities(),
             scratch: &scratch.0,
         };
-        let mut loads = Vec::new();
-        for Consignment { table, packages } in batch {
+        let made = batch.iter().map(|Consignment { table, packages }| {
             let target = &self.targets[table];
-            loads.extend(maker.make(target, lanes.get(&target.lane), packages).await?);
-        }
+            maker.make(target, lanes.get(&target.lane), packages)
+        });
+        let made: Vec<_> = stream::iter(made.collect::<Vec<_>>()).buffered(FITTINGS_AT_ONCE).collect().await;
+        let loads: Vec<_> = made.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
         if !loads.is_empty() {
             fault::point("load.fitted")?;
             self.destination.apply(&loads).await?;
