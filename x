@@ -16,7 +16,7 @@ usage() {
 ./x test [--full] [SUITE [FILTER...]]
                          run the tests; --full adds the long ones. A suite is a folder
                          under a crate's tests/, or `unit`
-./x lint [SUITE]         rustfmt, clippy, ruff and mypy; with a suite, clippy on that one alone
+./x lint [SUITE]         rustfmt, clippy, ruff and mypy; with a suite, only clippy on it and the binary
 ./x build                leave an optimised binary at target/release/waybill
 ./x bench [ARGS...]      install the peers, and time Waybill beside them
 ./x cargo COMMAND ...    any cargo command, with the cache and features of the others
@@ -75,7 +75,7 @@ run_tests() {
 
 run_lint() {
   if (($#)); then
-    run_cargo clippy --workspace --test "$1" -- -D warnings
+    run_cargo clippy --workspace --bins --test "$1" -- -D warnings
     return
   fi
   cargo fmt --all --check

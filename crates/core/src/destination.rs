@@ -79,6 +79,9 @@ pub struct Cargo {
     pub rejects: Vec<PathBuf>,
     /// The address of the source that gave them.
     pub source: String,
+    /// The places of the columns that hold many values of several kilobytes, which a destination may
+    /// want to store in another way.
+    pub long_columns: Vec<usize>,
     /// The origins of all those rows, and of no other package's.
     pub origins: Vec<Origin>,
 }

@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -98,6 +98,8 @@ pub struct Part {
     pub rows: u64,
     /// The size of the longest text or binary value, so that a load can skip looking for one too long.
     pub widest_value: usize,
+    /// For each column that has long values, by its place in the shape, their size before compression.
+    pub long_value_bytes: BTreeMap<usize, u64>,
     /// Parquet, with the shape's columns and then the system columns.
     pub data: StoredFile,
     /// The values that stand as NULL in `data` because Arrow cannot hold them.
@@ -105,6 +107,9 @@ pub struct Part {
 }
 
 impl Part {
+    /// From this size on, a value counts as long.
+    pub const LONG_VALUE_BYTES: usize = 4096;
+
     /// Its one or two files.
     pub fn files(&self) -> impl Iterator<Item = &StoredFile> {
         std::iter::once(&self.data).chain(&self.odd_values)
@@ -170,6 +175,11 @@ impl Manifest {
     /// The size of its parts.
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(Part::bytes).sum()
+    }
+
+    /// What it costs to load, in bytes. A warehouse holds long values whole, however well they compress.
+    pub fn weight(&self) -> u64 {
+        self.parts.iter().map(|part| part.bytes().max(part.long_value_bytes.values().sum())).sum()
     }
 
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {

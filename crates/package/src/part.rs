@@ -1,4 +1,8 @@
-use std::{collections::HashMap, io::Write, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::Write,
+    sync::Arc,
+};
 
 use arrow::{
     array::{Array, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
@@ -78,6 +82,7 @@ pub struct PartWriter {
     rows: usize,
     uncompressed_bytes: usize,
     widest_value: usize,
+    long_value_bytes: BTreeMap<usize, u64>,
     odd_values: Vec<OddValue>,
 }
 
@@ -98,15 +103,29 @@ impl PartWriter {
         let fields: Vec<_> = own.chain(system.map(|(name, ty)| ty.field(name).with_nullable(false))).collect();
         let schema = Arc::new(Schema::new(fields));
         let writer = parquet_writer(Vec::new(), schema.clone()).context(CANNOT_ENCODE)?;
-        Ok(Self { origin, schema, writer, rows: 0, uncompressed_bytes: 0, widest_value: 0, odd_values: Vec::new() })
+        Ok(Self {
+            origin,
+            schema,
+            writer,
+            rows: 0,
+            uncompressed_bytes: 0,
+            widest_value: 0,
+            long_value_bytes: BTreeMap::new(),
+            odd_values: Vec::new(),
+        })
     }
 
     /// Adds rows, with their system columns.
     pub fn write(&mut self, batch: Batch) -> Result<()> {
         let Batch { mut columns, rows, odd_values } = batch;
-        for column in &columns {
+        for (at, column) in columns.iter().enumerate() {
             self.uncompressed_bytes += column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
-            self.widest_value = value_widths(column).fold(self.widest_value, usize::max);
+            let widest = value_widths(column).max().unwrap_or_default();
+            self.widest_value = self.widest_value.max(widest);
+            if widest >= Part::LONG_VALUE_BYTES {
+                let long = value_widths(column).filter(|width| *width >= Part::LONG_VALUE_BYTES);
+                *self.long_value_bytes.entry(at).or_default() += long.sum::<usize>() as u64;
+            }
         }
         self.uncompressed_bytes += odd_values.iter().map(|value| value.text.len()).sum::<usize>();
         self.odd_values.extend(odd_values.into_iter().map(|value| OddValue { row: self.rows + value.row, ..value }));
@@ -122,6 +141,7 @@ impl PartWriter {
     /// Whether further rows belong in another part.
     pub fn is_full(&self) -> bool {
         self.writer.bytes_written() + self.writer.in_progress_size() >= PART_BYTES
+            || self.long_value_bytes.values().sum::<u64>() >= PART_BYTES as u64
             || self.uncompressed_bytes >= PART_UNCOMPRESSED_BYTES
             || self.odd_values.len() >= PART_ODD_VALUES
     }
@@ -139,6 +159,7 @@ impl PartWriter {
         let part = Part {
             rows: self.rows as u64,
             widest_value: self.widest_value,
+            long_value_bytes: self.long_value_bytes,
             data: describe("parquet", &data),
             odd_values: odd_values.as_ref().map(|content| describe("odd.parquet", content)),
             origin: self.origin,

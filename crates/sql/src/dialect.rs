@@ -41,6 +41,11 @@ pub trait Dialect: Send + Sync {
         format!("CAST('{at:.6}' AS {})", self.type_name(LogicalType::TimestampTz))
     }
 
+    /// What follows the definition of a column that holds many long values.
+    fn long_column_options(&self) -> &'static str {
+        ""
+    }
+
     /// Makes a table with a comment on its last column. `columns` are whole definitions.
     fn create_marked(&self, table: &TableName, columns: &[String], last_column: &str, comment: &str) -> Vec<String> {
         let create = format!("CREATE TABLE {} ({})", self.table(table), columns.join(", "));

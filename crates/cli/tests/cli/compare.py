@@ -63,7 +63,9 @@ def postgres_value(column: str, is_array: bool, copied_as: str) -> str:
 
 
 def interval_fields(column: str, micros: str) -> str:
-    fields = [f"extract({unit} FROM {column})" for unit in ("year", "month", "day", "hour", "minute")]
+    fields = [
+        f"extract({unit} FROM {column})" for unit in ("year", "month", "day", "hour", "minute")
+    ]
     return " || ' ' || ".join([*fields, micros.format(column)])
 
 
@@ -100,7 +102,9 @@ def normal(value: Any, sql_type: str) -> Any:
         case "SMALLINT" | "INTEGER" | "BIGINT" | "DECIMAL":
             return Decimal(str(value))
         case "FLOAT" | "DOUBLE" as kind:
-            return struct.pack(kind[0].lower(), float(value)) if str(value).lower() != "nan" else "nan"
+            return (
+                struct.pack(kind[0].lower(), float(value)) if str(value).lower() != "nan" else "nan"
+            )
         case "BLOB":
             return value if isinstance(value, bytes) else bytes.fromhex(value[2:])
         case "JSON":
@@ -128,7 +132,8 @@ def main(source: str, warehouse_path: str, prefix: str) -> None:
         selected = ", ".join(map(warehouse_value, map(quote, names), types))
         copied = warehouse.execute(f"SELECT {selected} FROM {table}").fetchall()
         theirs, ours = (
-            Counter(tuple(map(normal, row, types)) for row in side) for side in (read(types), copied)
+            Counter(tuple(map(normal, row, types)) for row in side)
+            for side in (read(types), copied)
         )
         if theirs != ours:
             missing, extra = list(theirs - ours)[:2], list(ours - theirs)[:2]

@@ -48,6 +48,11 @@ impl Dialect for DuckDialect {
         format!("{}.{}", self.schema(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)), self.name(&table.name))
     }
 
+    /// Left to itself, DuckDB takes up to ten times as long over values of about 10 kB, and stores them larger.
+    fn long_column_options(&self) -> &'static str {
+        " USING COMPRESSION zstd"
+    }
+
     fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
         let (table, column) = (self.table(table), self.name(column));
         vec![format!("ALTER TABLE {table} ALTER {column} TYPE {sql_type} USING TRY_CAST({column} AS {sql_type})")]

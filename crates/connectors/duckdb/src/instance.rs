@@ -169,7 +169,7 @@ impl Instance {
     /// Gives the next load more memory, unless it has had the most.
     pub fn raise_memory(&mut self) -> bool {
         let can = self.load_memory_mib < MOST_LOAD_MEMORY_MIB;
-        self.load_memory_mib *= if can { 4 } else { 1 };
+        self.load_memory_mib *= if can { 2 } else { 1 };
         can
     }
 

@@ -31,6 +31,8 @@ use self::{
     spelling::spell,
 };
 
+const MANY_LONG_BYTES: u64 = 1 << 20;
+
 /// One copy's way into one destination.
 pub(crate) struct Fitting {
     pub lane: String,
@@ -43,7 +45,11 @@ pub(crate) struct Fitting {
 impl Fitting {
     /// The files to load, and how many rejects they hold. Those that had to be written are in `scratch`.
     pub fn fit(&self, manifest: &Manifest, store: &PackageStore, scratch: &Path) -> Result<(Cargo, u64)> {
-        let (mut cargo, mut rejects) = (Cargo { source: manifest.source.address.clone(), ..Cargo::default() }, 0);
+        let long_bytes =
+            |at: &usize| manifest.parts.iter().filter_map(|part| part.long_value_bytes.get(at)).sum::<u64>();
+        let long_columns = (0..self.shape.columns.len()).filter(|at| long_bytes(at) >= MANY_LONG_BYTES).collect();
+        let source = manifest.source.address.clone();
+        let (mut cargo, mut rejects) = (Cargo { source, long_columns, ..Cargo::default() }, 0);
         let copy = manifest.id().copy;
         let same_types = self.shape.columns.iter().zip(&self.layout.columns).all(|(from, (_, to))| from.ty == *to);
         for part in &manifest.parts {

@@ -8,7 +8,7 @@ use waybill_package::Manifest;
 
 /// Small packages share a transaction, up to these limits.
 const BATCH_PACKAGES: usize = 100;
-const BATCH_BYTES: u64 = 128 << 20;
+const BATCH_BYTES: u64 = 64 << 20;
 
 /// Where sealed packages are handed to the loader.
 #[derive(Clone)]
@@ -53,10 +53,10 @@ impl Arrivals {
     /// What has arrived, by lane, with a guard that keeps its room taken. `None` once every dock is gone.
     pub(super) async fn next_batch(&mut self) -> Option<(Vec<Consignment>, impl Sized + use<>)> {
         let mut shipments = vec![self.0.recv().await?];
-        let mut bytes = shipments[0].manifest.bytes();
+        let mut bytes = shipments[0].manifest.weight();
         while shipments.len() < BATCH_PACKAGES && bytes < BATCH_BYTES {
             let Ok(shipment) = self.0.try_recv() else { break };
-            bytes += shipment.manifest.bytes();
+            bytes += shipment.manifest.weight();
             shipments.push(shipment);
         }
 

@@ -76,7 +76,7 @@ impl<'a> Loader<'a> {
     }
 
     async fn load_patiently(&self, batch: &[Consignment]) -> Result<()> {
-        let attempts = retry(Patience::Full, "the warehouse", || async {
+        let attempts = retry(Patience::Full, "loading", || async {
             match self.load(batch).await {
                 // Another writer moved a lane. Of two copies the newer wins, and that may be this one.
                 Err(error) if error.kind() == ErrorKind::Unfinished => self.load(batch).await,

@@ -75,3 +75,18 @@ async fn every_row_names_its_origin() {
                    FROM shop_t t FULL JOIN _wb_origins o ON o.id = t._wb_origin ORDER BY 1";
     assert_eq!(project.query(origins).await, ["1|scripted:|t|row 0|run-1|true", "2|scripted:|t|row 1|run-1|true"]);
 }
+
+#[tokio::test]
+async fn long_values_of_every_kind_arrive_whole_and_compressed() {
+    let project = Project::new();
+    let document = format!("\"{}\"", "long ".repeat(300_000));
+    let types = [("t", LogicalType::Text), ("j", LogicalType::Json), ("b", LogicalType::Bytes)];
+    let long = |rows: Rows, (name, ty): &(&str, _)| rows.with(name, *ty, StringArray::from(vec![document.as_str()]));
+    project.source.set("t", types.iter().fold(Rows::ids([1]), long));
+    project.sync().await;
+    let lengths = "SELECT length(t), length(j::VARCHAR), octet_length(b) FROM shop_t";
+    assert_eq!(project.query(lengths).await, ["1500002|1500002|1500002"]);
+    let compressed =
+        "SELECT column_name FROM pragma_storage_info('shop_t') WHERE compression = 'ZSTD' GROUP BY 1 ORDER BY 1";
+    assert_eq!(project.query(compressed).await, ["b", "j", "t"]);
+}
