@@ -22,7 +22,10 @@ fn check_gives_every_problem_once() {
          [integrations.second]\nsource = 'mysql://db/shop'\n[destinations.warehouse]\nurl = '${WAREHOUSE}'",
     );
     let ran = scratch.run(&["check"]).exits(2).says("shop, second: the variable WAREHOUSE");
-    assert_eq!(ran.says("no source of the kind `mysql`").says("Did you mean `card`?").errors().len(), 3);
+    assert_eq!(
+        ran.says("no source of the kind `mysql`").says("Did you mean `card`?").says("no_such_column").errors().len(),
+        4
+    );
     scratch.write(".env", "WAREHOUSE=duckdb:w.duckdb");
     assert_eq!(scratch.run(&["check"]).exits(2).says("shop: table customers:").errors().len(), 3);
 }

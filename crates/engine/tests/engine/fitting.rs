@@ -84,6 +84,7 @@ async fn long_values_of_every_kind_arrive_whole_and_compressed() {
     let long = |rows: Rows, (name, ty): &(&str, _)| rows.with(name, *ty, StringArray::from(vec![document.as_str()]));
     project.source.set("t", types.iter().fold(Rows::ids([1]), long));
     project.sync().await;
+    project.destination.close().await.unwrap();
     let lengths = "SELECT length(t), length(j::VARCHAR), octet_length(b) FROM shop_t";
     assert_eq!(project.query(lengths).await, ["1500002|1500002|1500002"]);
     let compressed =
