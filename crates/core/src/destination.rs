@@ -70,18 +70,20 @@ pub const REJECT_COLUMNS: [(&str, LogicalType); 10] = [
     (crate::ORIGIN_COLUMN, LogicalType::Int64),
 ];
 
-/// A package, fitted to the destination.
+/// Consecutive packages, fitted to the destination.
 #[derive(Clone, Debug, Default)]
 pub struct Cargo {
     /// Parquet files whose columns are the [`Layout`]'s by position; their names mean nothing.
     pub files: Vec<PathBuf>,
     /// Parquet files with the [`REJECT_COLUMNS`].
     pub rejects: Vec<PathBuf>,
+    /// Whether they are the first of their copy.
+    pub is_first: bool,
     /// The address of the source that gave them.
     pub source: String,
-    /// The places of the columns that hold many values of several kilobytes, which a destination may
-    /// want to store in another way.
-    pub long_columns: Vec<usize>,
+    /// The places of the columns that hold much text which is long or hardly repeats. A destination
+    /// may want to compress them in another way.
+    pub bulky_columns: Vec<usize>,
     /// The origins of all those rows, and of no other package's.
     pub origins: Vec<Origin>,
 }
@@ -91,7 +93,7 @@ pub struct Cargo {
 pub enum Action {
     /// Starts a new copy, and discards one that was never published.
     Begin,
-    /// Adds a package to the copy, out of readers' sight.
+    /// Adds packages to the copy, out of readers' sight.
     Stage(Cargo),
     /// Makes the copy the table's rows, all at once.
     Publish,

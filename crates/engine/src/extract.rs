@@ -124,7 +124,7 @@ impl Extractor {
             while let Some(part) = parts.recv().await {
                 rows += part.rows;
                 manifest.parts.push(part);
-                if manifest.weight() >= PACKAGE_BYTES.min(self.disk_budget / 8) {
+                if manifest.bytes().max(manifest.long_value_bytes()) >= PACKAGE_BYTES.min(self.disk_budget / 8) {
                     self.seal(&mut manifest).await?;
                 }
             }

@@ -100,6 +100,8 @@ pub struct Part {
     pub widest_value: usize,
     /// For each column that has long values, by its place in the shape, their size before compression.
     pub long_value_bytes: BTreeMap<usize, u64>,
+    /// The places of the text columns whose first values hardly repeat. It only guides compression.
+    pub varied_text: Vec<usize>,
     /// Parquet, with the shape's columns and then the system columns.
     pub data: StoredFile,
     /// The values that stand as NULL in `data` because Arrow cannot hold them.
@@ -177,9 +179,9 @@ impl Manifest {
         self.parts.iter().map(Part::bytes).sum()
     }
 
-    /// What it costs to load, in bytes. A warehouse holds long values whole, however well they compress.
-    pub fn weight(&self) -> u64 {
-        self.parts.iter().map(|part| part.bytes().max(part.long_value_bytes.values().sum())).sum()
+    /// The size of its long values, which a warehouse holds whole however well they compress.
+    pub fn long_value_bytes(&self) -> u64 {
+        self.parts.iter().flat_map(|part| part.long_value_bytes.values()).sum()
     }
 
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {

@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io::Write,
     sync::Arc,
 };
@@ -74,6 +74,16 @@ pub fn value_widths(array: &dyn Array) -> impl Iterator<Item = usize> {
     offsets.iter().zip(offsets.iter().skip(1)).map(|(start, end)| (end - start) as usize)
 }
 
+/// Whether hardly any of an array's first texts repeats, so that a dictionary would not pay.
+fn is_varied_text(array: &dyn Array) -> bool {
+    const SAMPLE: usize = 8192;
+    let Some(texts) = array.as_string_opt::<i32>() else { return false };
+    let sampled = (texts.len() - texts.null_count()).min(SAMPLE);
+    let mut seen = HashSet::new();
+    let mut repeats = texts.iter().flatten().take(sampled).filter(|text| !seen.insert(*text));
+    sampled >= SAMPLE / 8 && repeats.nth(sampled / 20).is_none()
+}
+
 /// Encodes rows of one origin as a part. Its methods compute for milliseconds at a time.
 pub struct PartWriter {
     origin: Origin,
@@ -83,6 +93,7 @@ pub struct PartWriter {
     uncompressed_bytes: usize,
     widest_value: usize,
     long_value_bytes: BTreeMap<usize, u64>,
+    varied_text: Vec<usize>,
     odd_values: Vec<OddValue>,
 }
 
@@ -111,6 +122,7 @@ impl PartWriter {
             uncompressed_bytes: 0,
             widest_value: 0,
             long_value_bytes: BTreeMap::new(),
+            varied_text: Vec::new(),
             odd_values: Vec::new(),
         })
     }
@@ -120,6 +132,9 @@ impl PartWriter {
         let Batch { mut columns, rows, odd_values } = batch;
         for (at, column) in columns.iter().enumerate() {
             self.uncompressed_bytes += column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
+            if self.rows == 0 && is_varied_text(column) {
+                self.varied_text.push(at);
+            }
             let widest = value_widths(column).max().unwrap_or_default();
             self.widest_value = self.widest_value.max(widest);
             if widest >= Part::LONG_VALUE_BYTES {
@@ -160,6 +175,7 @@ impl PartWriter {
             rows: self.rows as u64,
             widest_value: self.widest_value,
             long_value_bytes: self.long_value_bytes,
+            varied_text: self.varied_text,
             data: describe("parquet", &data),
             odd_values: odd_values.as_ref().map(|content| describe("odd.parquet", content)),
             origin: self.origin,

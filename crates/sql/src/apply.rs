@@ -142,9 +142,9 @@ async fn stage(ledger: Ledger<'_>, staging: &Staging, layout: &Layout, after: &L
     let (session, dialect) = (ledger.session, ledger.dialect());
     let may_be_repeat = !dialect.has_transactions();
     let origin_column = ledger.capabilities.folding.apply(ORIGIN_COLUMN);
-    if after.position.sequence == 1 {
+    if cargo.is_first {
         let mut columns = definitions(dialect, &layout.columns);
-        cargo.long_columns.iter().for_each(|&at| columns[at] += dialect.long_column_options());
+        cargo.bulky_columns.iter().for_each(|&at| columns[at] += dialect.bulky_column_options());
         let create = dialect.create_marked(&staging.rows, &columns, &origin_column, &mark(&after.lane));
         let leftover = may_be_repeat.then(|| drop_table(ledger, &staging.rows));
         session.execute_all(leftover.into_iter().chain(create).collect()).await?;

@@ -41,8 +41,8 @@ pub trait Dialect: Send + Sync {
         format!("CAST('{at:.6}' AS {})", self.type_name(LogicalType::TimestampTz))
     }
 
-    /// What follows the definition of a column that holds many long values.
-    fn long_column_options(&self) -> &'static str {
+    /// What follows the definition of a column that holds much long or varied text.
+    fn bulky_column_options(&self) -> &'static str {
         ""
     }
 

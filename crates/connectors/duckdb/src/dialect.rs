@@ -48,8 +48,9 @@ impl Dialect for DuckDialect {
         format!("{}.{}", self.schema(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)), self.name(&table.name))
     }
 
-    /// Left to itself, DuckDB takes up to ten times as long over values of about 10 kB, and stores them larger.
-    fn long_column_options(&self) -> &'static str {
+    /// DuckDB's own choice, a dictionary with FSST, is no smaller for such text and slower to write: ten
+    /// times slower for values of 10 kB.
+    fn bulky_column_options(&self) -> &'static str {
         " USING COMPRESSION zstd"
     }
 

@@ -31,7 +31,7 @@ use self::{
     spelling::spell,
 };
 
-const MANY_LONG_BYTES: u64 = 1 << 20;
+const BULKY_BYTES: u64 = 1 << 20;
 
 /// One copy's way into one destination.
 pub(crate) struct Fitting {
@@ -43,16 +43,24 @@ pub(crate) struct Fitting {
 }
 
 impl Fitting {
-    /// The files to load, and how many rejects they hold. Those that had to be written are in `scratch`.
-    pub fn fit(&self, manifest: &Manifest, store: &PackageStore, scratch: &Path) -> Result<(Cargo, u64)> {
-        let long_bytes =
-            |at: &usize| manifest.parts.iter().filter_map(|part| part.long_value_bytes.get(at)).sum::<u64>();
-        let long_columns = (0..self.shape.columns.len()).filter(|at| long_bytes(at) >= MANY_LONG_BYTES).collect();
-        let source = manifest.source.address.clone();
-        let (mut cargo, mut rejects) = (Cargo { source, long_columns, ..Cargo::default() }, 0);
-        let copy = manifest.id().copy;
+    /// The files to load for some packages of the copy, and how many rejects they hold. Those that had
+    /// to be written are in `scratch`.
+    pub fn fit(&self, packages: &[Manifest], store: &PackageStore, scratch: &Path) -> Result<(Cargo, u64)> {
+        let Some(first) = packages.first() else { return Ok(Default::default()) };
+        let (copy, parts) = (first.id().copy, || packages.iter().flat_map(|package| &package.parts));
+        let is_bulky = |at: &usize| {
+            let varied = parts().filter(|part| part.varied_text.contains(at)).map(Part::bytes);
+            varied.chain(parts().filter_map(|part| part.long_value_bytes.get(at).copied())).sum::<u64>() >= BULKY_BYTES
+        };
+        let mut cargo = Cargo {
+            is_first: first.sequence == 1,
+            source: first.source.address.clone(),
+            bulky_columns: (0..self.shape.columns.len()).filter(is_bulky).collect(),
+            ..Cargo::default()
+        };
+        let mut rejects = 0;
         let same_types = self.shape.columns.iter().zip(&self.layout.columns).all(|(from, (_, to))| from.ty == *to);
-        for part in &manifest.parts {
+        for part in parts() {
             cargo.origins.push(part.origin.clone());
             let input = store.path(&copy, &part.data);
             if same_types && part.odd_values.is_none() && part.widest_value <= self.capabilities.max_value_bytes {

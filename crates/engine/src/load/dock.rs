@@ -6,9 +6,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use waybill_core::TableId;
 use waybill_package::Manifest;
 
-/// Small packages share a transaction, up to these limits.
+/// The packages that are waiting share a transaction, up to these limits.
 const BATCH_PACKAGES: usize = 100;
-const BATCH_BYTES: u64 = 64 << 20;
+const BATCH_BYTES: u64 = 512 << 20;
+const BATCH_LONG_VALUE_BYTES: u64 = 64 << 20;
 
 /// Where sealed packages are handed to the loader.
 #[derive(Clone)]
@@ -53,10 +54,16 @@ impl Arrivals {
     /// What has arrived, by lane, with a guard that keeps its room taken. `None` once every dock is gone.
     pub(super) async fn next_batch(&mut self) -> Option<(Vec<Consignment>, impl Sized + use<>)> {
         let mut shipments = vec![self.0.recv().await?];
-        let mut bytes = shipments[0].manifest.weight();
-        while shipments.len() < BATCH_PACKAGES && bytes < BATCH_BYTES {
-            let Ok(shipment) = self.0.try_recv() else { break };
-            bytes += shipment.manifest.weight();
+        let has_room = |shipments: &[Shipment]| {
+            let total =
+                |size: fn(&Manifest) -> u64| shipments.iter().map(|shipment| size(&shipment.manifest)).sum::<u64>();
+            shipments.len() < BATCH_PACKAGES
+                && total(Manifest::bytes) < BATCH_BYTES
+                && total(Manifest::long_value_bytes) < BATCH_LONG_VALUE_BYTES
+        };
+        while has_room(&shipments)
+            && let Ok(shipment) = self.0.try_recv()
+        {
             shipments.push(shipment);
         }
 

@@ -3,6 +3,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use futures::future::try_join_all;
 use waybill_core::{
     Error, LaneState, Position, Result, Tally, blocking,
     destination::{Action, Capabilities, Load, Step},
@@ -54,25 +55,28 @@ impl StepMaker<'_> {
 
         // The state's columns change only on publishing, so every package of a copy gets the same layout.
         let (layout, columns) = lay_out(&first.shape, &state.columns, first.resync, self.capabilities);
-        let fitting = Arc::new(Fitting {
+        let fitting = Fitting {
             lane: state.lane.clone(),
             table: state.table.clone(),
             shape: first.shape.clone(),
             layout: layout.clone(),
             capabilities: self.capabilities.clone(),
-        });
-        let staged = state.position.sequence;
-        for package in packages.iter().filter(|package| package.sequence > staged) {
+        };
+        let unstaged: Vec<_> =
+            packages.iter().filter(|package| package.sequence > state.position.sequence).cloned().collect();
+        for package in &unstaged {
             if package.sequence != state.position.sequence + 1 {
                 return Err(Error::failed(format!("the package before {} is missing", package.id()))
                     .with_remedy("The warehouse's table is as it was. Run `waybill sync` to read it again."));
             }
-            self.store.verify(package).await?;
-            let (fitting, manifest) = (fitting.clone(), package.clone());
-            let (store, scratch) = (self.store.clone(), self.scratch.to_owned());
-            let (cargo, rejects) = blocking(move || fitting.fit(&manifest, &store, &scratch)).await?;
             state.position.sequence = package.sequence;
-            state.staged = Tally { rows: state.staged.rows + package.rows(), rejects: state.staged.rejects + rejects };
+            state.staged.rows += package.rows();
+        }
+        if !unstaged.is_empty() {
+            try_join_all(unstaged.iter().map(|package| self.store.verify(package))).await?;
+            let (store, scratch) = (self.store.clone(), self.scratch.to_owned());
+            let (cargo, rejects) = blocking(move || fitting.fit(&unstaged, &store, &scratch)).await?;
+            state.staged.rejects += rejects;
             steps.push(Step { action: Action::Stage(cargo), after: state.clone() });
         }
 
