@@ -99,7 +99,7 @@ pub struct LaneState {
     pub source_table: TableId,
     /// The table here.
     pub table: TableName,
-    /// Every column that was ever published.
+    /// Every column that a copy ever brought, in the order that they came.
     pub columns: Vec<StoredColumn>,
     /// How far the lane has come.
     pub position: Position,

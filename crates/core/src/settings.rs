@@ -118,6 +118,7 @@ impl TableSettings {
                 .with_remedy("Keep a column, or leave the whole table out with `tables`."));
         }
         Ok(Shape {
+            is_listed: self.columns.is_some(),
             columns: columns.into_iter().cloned().collect(),
             key: key.into_iter().map(str::to_owned).collect(),
             withheld: withheld.into_iter().map(|column| column.name.clone()).collect(),
@@ -159,7 +160,8 @@ impl Selection {
         let index = TableIndex::new(catalog);
         let unwanted = self.patterns.iter().filter_map(|pattern| pattern.strip_prefix('!'));
         let guarded = self.tables.iter().filter(|(_, own)| own.withholds()).map(|(name, _)| name.as_str());
-        let mut names = unwanted.filter(|name| !is_wild(name)).chain(guarded);
+        // An unwanted table may well have been dropped. Only a name that is near another looks mistyped.
+        let mut names = unwanted.filter(|name| !is_wild(name) && index.has_one_like(name)).chain(guarded);
         if let Some(name) = names.find(|name| index.named(name).is_empty()) {
             return Err(index.no_such_table(name));
         }
@@ -249,10 +251,16 @@ impl TableIndex {
         Some(all(&exact)).filter(|found| !found.is_empty()).unwrap_or_else(|| all(&loose))
     }
 
+    fn has_one_like(&self, name: &str) -> bool {
+        let bare = |name: &str| name.rsplit('.').next().unwrap_or_default().to_lowercase();
+        self.names.iter().any(|[usual, _]| strsim::jaro_winkler(&bare(name), &bare(usual)) > 0.8)
+    }
+
     fn no_such_table(&self, name: &str) -> Error {
         let known = self.names.iter().map(|[usual, _]| usual.as_str());
-        Error::usage(format!("the source has no table `{name}`"))
-            .with_remedy(did_you_mean(name, known) + "`waybill discover` lists the tables.")
+        Error::usage(format!("the source has no table `{name}`")).with_remedy(
+            did_you_mean(name, known) + "Correct or remove the setting; `waybill discover` lists the tables.",
+        )
     }
 }
 

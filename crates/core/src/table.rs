@@ -80,4 +80,6 @@ pub struct Shape {
     pub key: Vec<String>,
     /// The columns that the source has and the settings leave out.
     pub withheld: Vec<String>,
+    /// Whether the settings list the columns, and so also leave out any that the source no longer has.
+    pub is_listed: bool,
 }

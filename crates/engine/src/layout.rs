@@ -46,5 +46,8 @@ pub(crate) fn lay_out(
     let names_of = |sources: &[String]| -> Vec<String> {
         sources.iter().filter_map(|source| place.get(source.as_str())).map(|&at| stored[at].name.clone()).collect()
     };
-    (Layout { columns, key: names_of(&shape.key), withheld: names_of(&shape.withheld) }, stored)
+    let unlisted = || before.iter().filter(|old| shape.columns.iter().all(|column| column.name != old.source));
+    let withheld =
+        if shape.is_listed { unlisted().map(|old| old.name.clone()).collect() } else { names_of(&shape.withheld) };
+    (Layout { columns, key: names_of(&shape.key), withheld }, stored)
 }

@@ -1,7 +1,7 @@
 //! Runs the steps for all of an integration's tables.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use waybill_core::{
-    Destination, Error, Result, Source, TableId, fault,
+    Destination, Error, LaneState, Result, Source, TableId, fault,
     settings::Integration,
     source::{Catalog, ReadRequest},
 };
@@ -20,6 +20,7 @@ use crate::{
     Event, Observer, Outcome, Report, TableReport,
     extract::{Extractor, Supplied},
     load::{Arrivals, Dock, Landed, Loader, overtaken},
+    naming::lane_id,
     plan::{Chosen, Placement, Target, choose, discover},
     retry::{Patience, interrupted, retry, unless_cancelled},
     waiting::{WaitingCopy, waiting_copies},
@@ -50,6 +51,8 @@ pub struct RunOptions {
     pub only: Vec<String>,
     /// Takes the source even if another one filled the tables, and gives columns the types they have now.
     pub resync: bool,
+    /// For a load with no settings of its own: takes the packages with whatever columns and rows they have.
+    pub as_extracted: bool,
 }
 
 impl Pipeline {
@@ -70,7 +73,7 @@ impl Pipeline {
 
     /// Loads each table's newest copy, unless the destination already has it.
     pub async fn load(&self, destination: &dyn Destination, options: &RunOptions) -> Result<Report> {
-        let copies = waiting_copies(&self.store, &self.integration.selection, &options.only).await?;
+        let copies = waiting_copies(&self.store, &self.integration.selection, options).await?;
         if copies.is_empty() {
             tracing::warn!("there are no packages to load; `waybill extract` makes them");
             return Ok(Report::default());
@@ -115,6 +118,7 @@ impl Pipeline {
         if !options.resync {
             placement.expect_source(&catalog.identity)?;
         }
+        self.warn_of_stale_tables(&catalog, &placement);
         let absent = self.announce(&catalog, &requests, absent);
 
         let (dock, arrivals) = Dock::new(self.disk_budget / 2);
@@ -145,6 +149,18 @@ impl Pipeline {
             Placement::find(&self.integration, tables, destination).await
         });
         unless_cancelled(&self.cancel, placed).await
+    }
+
+    fn warn_of_stale_tables(&self, catalog: &Catalog, placement: &Placement) {
+        let present: HashSet<_> = catalog.tables.iter().map(|table| &table.id).collect();
+        let is_own = |lane: &&LaneState| {
+            lane.source.is_same_as(&catalog.identity) && lane.lane == lane_id(&self.integration, &lane.source_table)
+        };
+        for lane in placement.lanes.values().filter(is_own).filter(|lane| !present.contains(&lane.source_table)) {
+            if lane.synced_at.is_some() {
+                tracing::warn!("the source no longer has {}; {} is kept as it was", lane.source_table, lane.table);
+            }
+        }
     }
 
     /// Tells the observer of the run's tables, and ends those that the source lacks.

@@ -33,7 +33,7 @@ pub struct PlannedTable {
     pub shape: Option<Shape>,
     /// Its name in the destination, if it is chosen and one was given.
     pub target: Option<TableName>,
-    /// What would fail it, as far as names and settings tell. [`check`] also asks the source.
+    /// The first thing that would fail it. With no destination, only as far as its settings tell.
     pub problem: Option<Error>,
 }
 
@@ -48,8 +48,22 @@ pub async fn plan(
     let Chosen { requests, absent } = choose(integration, &catalog, only)?;
     match absent.into_iter().next() {
         Some((_, error)) => Err(error),
-        None => plan_requests(integration, catalog, requests, destination).await,
+        None if destination.is_none() => plan_requests(integration, catalog, requests, None).await,
+        None => ask_source(plan_requests(integration, catalog, requests, destination).await?, source).await,
     }
+}
+
+/// Adds the problems that only the source can tell, such as a missing right.
+async fn ask_source(mut plan: Plan, source: &dyn Source) -> Result<Plan> {
+    let readable = plan.tables.iter().filter(|planned| planned.problem.is_none()).filter_map(|planned| {
+        Some(ReadRequest { table: planned.table.id.clone(), settings: planned.settings.clone()? })
+    });
+    let found = source.check(&readable.collect::<Vec<_>>()).await?;
+    let mut found: HashMap<_, _> = found.into_iter().rev().collect();
+    for planned in &mut plan.tables {
+        planned.problem = planned.problem.take().or_else(|| found.remove(&planned.table.id));
+    }
+    Ok(plan)
 }
 
 async fn plan_requests(

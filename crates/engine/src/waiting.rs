@@ -1,13 +1,13 @@
 //! Finds what a load by hand should take from the store.
 
 use waybill_core::{
-    Error, Result, Table, TableId, TableKind,
+    Column, Error, LogicalType, Result, Table, TableId, TableKind,
     settings::{Selection, TableSettings},
     source::Catalog,
 };
 use waybill_package::{Manifest, PackageStore, StoredCopy};
 
-use crate::plan::narrowing;
+use crate::{RunOptions, plan::narrowing};
 
 /// A table's newest copy.
 pub(crate) struct WaitingCopy {
@@ -21,7 +21,7 @@ pub(crate) struct WaitingCopy {
 pub(crate) async fn waiting_copies(
     store: &PackageStore,
     selection: &Selection,
-    only: &[String],
+    options: &RunOptions,
 ) -> Result<Vec<WaitingCopy>> {
     let mut waiting = Vec::new();
     for lane in store.list().await?.chunk_by(|a, b| a.id.lane == b.id.lane) {
@@ -33,8 +33,14 @@ pub(crate) async fn waiting_copies(
         };
         let catalog = catalog_of(packages.as_ref().ok().and_then(|packages| packages.first()).unwrap_or(&sample));
         let Some(request) = selection.choose_among(&catalog).pop() else { continue };
-        if !narrowing(only).choose_among(&catalog).is_empty() {
-            let packages = packages.and_then(|packages| still_wanted(packages, &catalog.tables[0], &request.settings));
+        if !narrowing(&options.only).choose_among(&catalog).is_empty() {
+            let is_wanted =
+                |package: &Manifest| options.as_extracted || is_as_set(package, &catalog.tables[0], &request.settings);
+            let packages = packages.and_then(|packages| match packages.first().is_none_or(is_wanted) {
+                true => Ok(packages),
+                false => Err(Error::failed("its packages were extracted with other settings for columns or rows")
+                    .with_remedy("Run `waybill extract` again.")),
+            });
             waiting.push(WaitingCopy { table: request.table, epoch, packages });
         }
     }
@@ -60,22 +66,20 @@ async fn any_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manif
 
 /// The one table of a package, as far as the package tells.
 fn catalog_of(manifest: &Manifest) -> Catalog {
+    let withheld =
+        |name: &String| Column { id: 0, name: name.clone(), ty: LogicalType::Text, source_type: String::new() };
     let table = Table {
         id: manifest.table.clone(),
         kind: TableKind::Table,
-        columns: manifest.shape.columns.clone(),
+        columns: manifest.shape.columns.iter().cloned().chain(manifest.shape.withheld.iter().map(withheld)).collect(),
         key: manifest.shape.key.clone(),
         estimated_rows: None,
     };
     Catalog { identity: manifest.source.clone(), default_schema: manifest.default_schema.clone(), tables: vec![table] }
 }
 
-/// Refuses packages that hold columns or rows which the settings have left out since.
-fn still_wanted(packages: Vec<Manifest>, table: &Table, settings: &TableSettings) -> Result<Vec<Manifest>> {
-    let has_other_rows = settings.filter.is_some() && packages.iter().any(|package| package.filter != settings.filter);
-    if has_other_rows || settings.chosen_columns(table).len() < table.columns.len() {
-        return Err(Error::failed("its packages hold data that the settings now leave out")
-            .with_remedy("Run `waybill extract` again."));
-    }
-    Ok(packages)
+/// Whether an extraction with these settings would choose the same columns and rows.
+fn is_as_set(package: &Manifest, table: &Table, settings: &TableSettings) -> bool {
+    let extracted = package.shape.columns.iter().map(|column| column.name.as_str());
+    package.filter == settings.filter && settings.chosen_columns(table) == extracted.collect()
 }

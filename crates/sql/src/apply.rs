@@ -11,7 +11,7 @@ use crate::{
     LiveTable,
     dialect::{definitions, list},
     ledger::{Ledger, StagedOrigin, create_schema},
-    ownership::mark,
+    ownership::{expect_own_columns, mark},
     publish::Publication,
 };
 
@@ -57,12 +57,11 @@ async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
     // First, so that of two writers the second loses before it has done any work.
     ledger.move_lanes(&moves).await?;
 
-    let published = || moves.iter().filter(|(_, after)| after.position.published);
-    let targets: Vec<_> = published().map(|(_, after)| after.table.clone()).collect();
+    let targets: Vec<_> = moves.iter().map(|(_, after)| after.table.clone()).collect();
     let mut live = ledger.session.describe(&targets).await?.into_iter();
     for load in loads {
         let Some(Step { after, .. }) = load.steps.last() else { continue };
-        let live = if after.position.published { live.next().flatten() } else { None };
+        let live = live.next().flatten();
         let mut staging = Staging::of(after, ledger);
         if after.position.published && live.is_none() && load.begins() {
             // The transaction keeps a new table out of sight by itself.
@@ -73,7 +72,8 @@ async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
         }
     }
     ledger.add_origins(&loads.iter().flat_map(|load| &load.steps).flat_map(origins).collect::<Vec<_>>()).await?;
-    let reloaded = published().filter_map(|(before, after)| before.and(Some(*after)));
+    let published = moves.iter().filter(|(_, after)| after.position.published);
+    let reloaded = published.filter_map(|(before, after)| before.and(Some(*after)));
     ledger.retire_origins(&reloaded.collect::<Vec<_>>()).await?;
     fault::point("load.before_commit")?;
     ledger.session.execute("COMMIT").await.map(drop)
@@ -88,9 +88,8 @@ async fn repeatably(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
                 ledger.expect_lane(before).await?;
             }
             let publishes = matches!(step.action, Action::Publish);
-            let targets = Vec::from_iter(publishes.then(|| step.after.table.clone()));
-            let (live, staging) =
-                (ledger.session.describe(&targets).await?.pop().flatten(), Staging::of(&step.after, ledger));
+            let live = ledger.session.describe(std::slice::from_ref(&step.after.table)).await?.pop().flatten();
+            let staging = Staging::of(&step.after, ledger);
             take(ledger, load, step, &staging, live.as_ref()).await?;
             ledger.add_origins(&origins(step).collect::<Vec<_>>()).await?;
             ledger.retire_origins(&Vec::from_iter(publishes.then_some(&step.after))).await?;
@@ -114,10 +113,13 @@ fn origins(step: &Step) -> impl Iterator<Item = StagedOrigin<'_>> {
     cargo.into_iter().flat_map(|cargo| cargo.origins.iter().map(|origin| (&step.after, cargo.source.as_str(), origin)))
 }
 
-/// Does what a step does to the lane's own tables. `live` is the table that a publication replaces.
+/// Does what a step does to the lane's own tables. `live` is what has the name of its table now.
 async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, staging: &Staging, live: Option<&LiveTable>) -> Result<()> {
     match &step.action {
-        Action::Begin => begin(ledger, load.before.as_ref(), &step.after).await,
+        Action::Begin => {
+            live.map_or(Ok(()), |live| expect_own_columns(live, load.before.as_ref(), &step.after))?;
+            begin(ledger, load.before.as_ref(), &step.after).await
+        }
         Action::Stage(cargo) => {
             stage(ledger, staging, &load.layout, &step.after, cargo).await?;
             fault::point("load.staged")

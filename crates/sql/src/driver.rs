@@ -82,6 +82,8 @@ pub struct LiveColumn {
     pub name: String,
     /// Its type, as a statement would spell it.
     pub sql_type: String,
+    /// Its default, as a statement would spell it.
+    pub default: Option<String>,
     /// Its comment.
     pub comment: Option<String>,
 }

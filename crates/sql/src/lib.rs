@@ -7,6 +7,7 @@ mod apply;
 mod destination;
 mod dialect;
 mod driver;
+mod kept;
 mod ledger;
 mod ownership;
 mod publish;

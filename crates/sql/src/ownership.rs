@@ -3,7 +3,7 @@
 //! The mark is the comment on `_wb_origin`. A table that a user makes from one of ours has the column
 //! but not its comment, and the table's own comment stays the user's to write.
 
-use waybill_core::{Error, ORIGIN_COLUMN, Result, TableName};
+use waybill_core::{Error, LaneState, ORIGIN_COLUMN, Result, TableName};
 
 use crate::LiveTable;
 
@@ -23,4 +23,18 @@ pub(crate) fn expect_own(live: &LiveTable, table: &TableName, lane: &str) -> Res
     };
     Err(Error::failed(format!("the warehouse has a table {table} that {maker}"))
         .with_remedy("It was not touched. Rename or drop it, or give the integration another name or schema."))
+}
+
+/// Fails if a column that a copy is the first to bring has the name of one that a user added.
+pub(crate) fn expect_own_columns(live: &LiveTable, before: Option<&LaneState>, after: &LaneState) -> Result<()> {
+    // A lane whose state was deleted no longer knows which columns are its own.
+    let Some(before) = before else { return Ok(()) };
+    match after.columns.iter().skip(before.columns.len()).find_map(|new| live.column(&new.name)) {
+        Some(users) => Err(Error::failed(format!(
+            "the source has a new column `{}`, and {} has one of that name that Waybill did not add",
+            users.name, after.table
+        ))
+        .with_remedy("Rename or drop that column in the warehouse, or leave the source's out with `exclude`.")),
+        None => Ok(()),
+    }
 }

@@ -1,6 +1,6 @@
 //! Makes a staged copy a table's rows, and keeps what users built on that table.
 
-use waybill_core::{Error, LaneState, LogicalType, ORIGIN_COLUMN, Result, destination::Load};
+use waybill_core::{Error, LaneState, ORIGIN_COLUMN, Result, destination::Load};
 
 use crate::{
     LiveColumn, LiveTable,
@@ -84,7 +84,7 @@ impl Publication<'_> {
         let is_withheld = |column: &LiveColumn| layout.withheld.iter().any(|name| is_among(column, name));
         let is_copied = |column: &LiveColumn| layout.columns.iter().any(|(name, _)| is_among(column, name));
         let kept: Vec<_> = live.columns.iter().filter(|column| !is_copied(column) && !is_withheld(column)).collect();
-        let mut statements = self.carry_over(live, staged, &kept)?;
+        let mut statements = self.carry_over(live, staged, &kept).await?;
 
         let table = &self.state.table;
         if let Some(restore) = live.restore_after_swap.as_ref().filter(|_| dialect.has_transactions()) {
@@ -126,46 +126,6 @@ impl Publication<'_> {
             ),
             _ => error,
         })
-    }
-
-    /// Gives the staged rows the columns that only the live table has: those that the source has
-    /// dropped, and those that a user added. Their values follow the key.
-    fn carry_over(&self, live: &LiveTable, staged: Option<&LiveTable>, kept: &[&LiveColumn]) -> Result<Vec<String>> {
-        let (dialect, layout) = (self.ledger.dialect(), &self.load.layout);
-        let (table, staging) = (dialect.table(&self.state.table), dialect.table(&self.staging.rows));
-        let missing = kept.iter().filter(|column| staged.is_none_or(|staged| staged.column(&column.name).is_none()));
-        let mut statements: Vec<_> = missing
-            .map(|column| {
-                format!("ALTER TABLE {staging} ADD COLUMN {} {}", dialect.name(&column.name), column.sql_type)
-            })
-            .collect();
-
-        let same_key = |name: &String| {
-            let (old, (_, ty)) = (live.column(name)?, layout.columns.iter().find(|(other, _)| other == name)?);
-            let sides = [&staging, &table].map(|side| match format!("{side}.{}", dialect.name(name)) {
-                column if old.sql_type == dialect.type_name(*ty) => column,
-                column => format!("CAST({column} AS {})", dialect.type_name(LogicalType::Text)),
-            });
-            Some(sides.join(" IS NOT DISTINCT FROM "))
-        };
-        let same_row = layout.key.iter().map(same_key).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty());
-        let is_ours = |column: &LiveColumn| self.state.columns.iter().any(|ours| ours.name == column.name);
-        match (same_row, kept.iter().find(|column| !is_ours(column))) {
-            (Some(same_row), _) if !kept.is_empty() => {
-                let names = kept.iter().map(|column| dialect.name(&column.name));
-                let values = list(names.map(|name| format!("{name} = {table}.{name}")));
-                statements.push(format!("UPDATE {staging} SET {values} FROM {table} WHERE {}", same_row.join(" AND ")));
-            }
-            (None, Some(users)) => {
-                let (table, column) = (&self.state.table, &users.name);
-                return Err(Error::failed(format!(
-                    "{table} has a column `{column}` that Waybill did not add, and no key to keep its values by"
-                ))
-                .with_remedy("Move that column to a table of your own, or set `key` for this table."));
-            }
-            _ => {}
-        }
-        Ok(statements)
     }
 }
 

@@ -93,9 +93,10 @@ pub async fn all(session: &Session, step: Step, target: &Target) -> Outcome {
         Step::Load => target.definitions_with_packages(&session.project)?,
         _ => target.definitions(&session.project)?,
     };
-    let options = RunOptions { only: target.narrowing().to_vec(), resync: step == Step::Resync };
     let mut runs = Vec::new();
     for definition in definitions {
+        let (only, as_extracted) = (target.narrowing().to_vec(), definition.source.is_none());
+        let options = RunOptions { only, resync: step == Step::Resync, as_extracted };
         let mut run = Run { definition, id: None, result: Err(Session::stopped()), elapsed: Duration::ZERO };
         if !session.cancel.is_cancelled()
             && let Err(error) = perform(session, step, &options, &mut run).await

@@ -180,3 +180,31 @@ fn a_setting_that_would_not_keep_data_out_as_meant_stops_everything() {
         assert!(!scratch.path("warehouse.duckdb").exists(), "{setting}");
     }
 }
+
+#[test]
+fn dropping_a_table_from_the_source_stops_nothing_and_is_mentioned_if_it_was_copied() {
+    let scratch = Scratch::with_project("tables = [\"!scratchpad\"]\n");
+    scratch.sqlite("shop.db", "CREATE TABLE scratchpad (a)");
+    scratch.run(&["sync"]).exits(0);
+    scratch.sqlite("shop.db", "DROP TABLE scratchpad; DROP TABLE customers");
+    scratch.run(&["sync"]).exits(0).says("the source no longer has customers; shop_customers is kept");
+    assert_eq!(scratch.tables(), ["shop_customers", "shop_orders"]);
+}
+
+#[test]
+fn a_dry_run_finds_a_condition_that_the_source_refuses() {
+    Scratch::with_project("table.orders.where = 'nope = 1'").run(&["sync", "--dry-run"]).fails_once(2, "nope");
+}
+
+#[test]
+fn much_varied_text_is_stored_with_zstd_and_repeated_text_is_not() {
+    let scratch = Scratch::new();
+    scratch.sqlite(
+        "notes.db",
+        "CREATE TABLE notes AS WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 40000)
+         SELECT hex(randomblob(32)) AS varied, 'city ' || (id % 3000) AS repeated FROM n",
+    );
+    scratch.run(&["sync", "--from", "sqlite:notes.db"]).exits(0);
+    let with_zstd = "SELECT DISTINCT column_name FROM pragma_storage_info('notes') WHERE compression = 'ZSTD'";
+    assert_eq!(scratch.query(with_zstd), ["varied"]);
+}

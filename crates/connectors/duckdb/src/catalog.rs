@@ -26,12 +26,13 @@ pub(crate) async fn describe(session: &dyn Session, tables: &[TableName]) -> Res
         };
         let swappable = || LiveTable { columns: Vec::new(), restore_after_swap: Some(Vec::new()) };
         let table = live.entry(key(&schema, &table)).or_insert_with(swappable);
+        table.restore_after_swap.take_if(|_| default.is_some());
         table.columns.push(LiveColumn {
+            default,
             name: name.unwrap_or_default(),
             sql_type: sql_type.unwrap_or_default(),
             comment,
         });
-        table.restore_after_swap.take_if(|_| default.is_some());
     }
 
     // Views find their table by name, so they outlive a swap by themselves.

@@ -32,7 +32,7 @@ pub(crate) fn explain(cause: &duckdb::Error, path: &Path) -> Error {
         not_a_database()
     } else if says(&["Constraint Error", "constraint violat"]) {
         // DuckDB's own words for this and the next quote the row.
-        Error::failed("the new rows break a constraint or unique index that was added to the table")
+        Error::failed("a constraint, foreign key or unique index that was added to the table refuses the new rows")
             .with_remedy("The table is as it was. Drop that constraint or index, or mend the rows in the source.")
     } else if says(&["Conversion Error", "Malformed JSON"]) {
         Error::failed("DuckDB could not read a value as its column's type")

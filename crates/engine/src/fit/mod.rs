@@ -23,6 +23,7 @@ use waybill_core::{
     Context, LogicalType, Result, Shape, TableName,
     destination::{Capabilities, Cargo, Layout},
     source::{BATCH_BYTES, OddValue, Oddity},
+    text::fingerprint,
 };
 use waybill_package::{Manifest, PackageStore, Part, parquet_writer, read_odd_values, value_widths};
 
@@ -132,8 +133,12 @@ impl Rows<'_> {
             LogicalType::Text => spell(original, from)?,
             _ => cast_with_options(original, &to.arrow(), &CastOptions { safe: false, ..CastOptions::default() })?,
         };
-        let mut reject =
-            |row, reason, value| self.key_of(row).map(|key| misfits.push(Misfit { key, column, reason, value }));
+        let mut reject = |row, reason, value| {
+            let key = self.key_of(row)?;
+            let row = key.clone().map_or_else(|| self.digest_of(row), Ok)?;
+            misfits.push(Misfit { key, row, column, reason, value });
+            Ok::<_, ArrowError>(())
+        };
 
         let (placeable, lost): (Vec<_>, Vec<_>) = self.odd_values[column].iter().partition(|odd| self.holds(to, odd));
         if !placeable.is_empty() {
@@ -179,6 +184,11 @@ impl Rows<'_> {
         }
         let text = spell(&self.batch.column(column).slice(row, 1), self.fitting.shape.columns[column].ty)?;
         Ok(text.is_valid(0).then(|| text.as_string::<i32>().value(0).to_owned()))
+    }
+
+    fn digest_of(&self, row: usize) -> Result<String, ArrowError> {
+        let values = (0..self.odd_values.len()).map(|column| self.text_of(column, row));
+        Ok(fingerprint(&[&serde_json::json!(values.collect::<Result<Vec<_>, _>>()?).to_string()], 32))
     }
 
     /// A row's key as a JSON object.

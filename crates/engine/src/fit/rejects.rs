@@ -19,6 +19,8 @@ use super::Fitting;
 /// A value that is loaded as NULL.
 pub(super) struct Misfit {
     pub key: Option<String>,
+    /// What tells its row from others: the key, or else all the values.
+    pub row: String,
     pub column: usize,
     pub reason: String,
     pub value: String,
@@ -54,9 +56,7 @@ impl<'a> RejectWriter<'a> {
             };
             Arc::new(misfits.iter().map(|misfit| of(misfit).map(cut)).collect::<StringArray>())
         };
-        let id = |misfit: &Misfit| {
-            fingerprint(&[lane, misfit.key.as_deref().unwrap_or_default(), &column(misfit), &misfit.value], 16)
-        };
+        let id = |misfit: &Misfit| fingerprint(&[lane, &misfit.row, &column(misfit), &misfit.value], 16);
         let read_at = TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), misfits.len());
         let columns = vec![
             texts(&|misfit| Some(id(misfit))),

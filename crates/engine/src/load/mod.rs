@@ -95,6 +95,7 @@ impl<'a> Loader<'a> {
         let scratch = Scratch::new(self.pipeline.store.root().join("fitted"))?;
         let maker = StepMaker {
             integration: &self.pipeline.integration.name,
+            run: &self.pipeline.run,
             store: &self.pipeline.store,
             capabilities: self.destination.capabilities(),
             scratch: &scratch.0,

@@ -19,6 +19,7 @@ use crate::{
 /// What the steps of every lane are made from.
 pub(super) struct StepMaker<'a> {
     pub integration: &'a str,
+    pub run: &'a str,
     pub store: &'a Arc<PackageStore>,
     pub capabilities: &'a Capabilities,
     pub scratch: &'a Path,
@@ -39,22 +40,25 @@ impl StepMaker<'_> {
         if before.is_some_and(|before| before.position >= goal) {
             return Ok(None);
         }
-        if let Some(before) = before.filter(|_| !first.resync) {
+        // Leave to adopt a source ends with the run that had it: its packages may be loaded anywhere later.
+        if let Some(before) = before.filter(|_| !(first.resync && first.run == self.run)) {
             expect_source(before, &first.source)?;
         }
 
+        // Types in the state change only on publishing, so every package of a copy gets the same layout.
+        let known = before.map_or(&[][..], |before| &before.columns);
+        let (layout, columns) = lay_out(&first.shape, known, first.resync, self.capabilities);
         let mut steps = Vec::new();
         let mut state = match before {
             Some(before) if before.position.epoch == first.epoch => before.clone(),
             _ => {
-                let after = self.begin(target, before, first);
+                let mut after = self.begin(target, before, first);
+                after.columns.extend_from_slice(&columns[known.len()..]);
                 steps.push(Step { action: Action::Begin, after: after.clone() });
                 after
             }
         };
 
-        // The state's columns change only on publishing, so every package of a copy gets the same layout.
-        let (layout, columns) = lay_out(&first.shape, &state.columns, first.resync, self.capabilities);
         let fitting = Fitting {
             lane: state.lane.clone(),
             table: state.table.clone(),

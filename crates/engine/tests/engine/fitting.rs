@@ -91,3 +91,19 @@ async fn long_values_of_every_kind_arrive_whole_and_compressed() {
         "SELECT column_name FROM pragma_storage_info('shop_t') WHERE compression = 'ZSTD' GROUP BY 1 ORDER BY 1";
     assert_eq!(project.query(compressed).await, ["b", "j", "t"]);
 }
+
+#[tokio::test]
+async fn accepting_a_keyless_rows_reject_does_not_accept_another_rows() {
+    let project = Project::new();
+    let rows = |notes: &[&str]| {
+        let price = LogicalType::Decimal { precision: 5, scale: 2 };
+        let mut rows = Rows::default().with_text("note", notes).with("price", price, Int64Array::new_null(notes.len()));
+        rows.odd_values = (0..notes.len()).map(|row| odd(row, 1, Oddity::OutOfRange, "NaN")).collect();
+        rows
+    };
+    project.source.set("t", rows(&["x"]));
+    project.sync().await;
+    project.query("UPDATE _wb_rejects SET accepted = true").await;
+    project.source.set("t", rows(&["x", "y"]));
+    assert_eq!(project.sync().await.tables[0].rejected, 1);
+}

@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use waybill_core::settings::TableSettings;
 use waybill_engine::Outcome;
 
 use crate::support::{Project, Rows, TINY_BUDGET};
@@ -72,7 +73,7 @@ async fn a_load_does_not_bring_in_what_was_left_out_since_the_extraction() {
     project.extract().await;
     project.pipeline.integration.selection.patterns = vec!["!secrets".to_owned()];
     project.pipeline.integration.selection.defaults.exclude = vec!["card".to_owned()];
-    assert!(failure(project.load().await).contains("settings now leave out"));
+    assert!(failure(project.load().await).contains("extracted with other settings"));
     assert_eq!(project.query("SELECT count(*) FROM duckdb_tables() WHERE table_name LIKE 'shop%'").await, ["0"]);
 }
 
@@ -104,4 +105,31 @@ async fn only_the_newest_copy_waits_whatever_the_budget() {
     assert_eq!(project.files(".parquet").len(), 1);
     project.load().await;
     assert_eq!(project.query("SELECT id FROM shop_t").await, ["2"]);
+}
+
+#[tokio::test]
+async fn a_load_does_not_publish_a_part_of_a_table_once_all_of_it_is_wanted() {
+    for (filter, exclude) in [(Some("id = 1".to_owned()), vec![]), (None, vec!["card".to_owned()])] {
+        let mut project = Project::new();
+        project.source.set("t", Rows::ids([1]).with_text("card", &["4111"]));
+        project.pipeline.integration.selection.defaults = TableSettings { filter, exclude, ..TableSettings::default() };
+        project.extract().await;
+        project.pipeline.integration.selection.defaults = TableSettings::default();
+        assert!(failure(project.load().await).contains("extracted with other settings"));
+        project.options.as_extracted = true;
+        assert_eq!(project.load().await, [Outcome::Loaded { rows: 1 }]);
+    }
+}
+
+#[tokio::test]
+async fn the_packages_of_a_resync_adopt_nothing_in_a_later_run() {
+    let (production, mut staging) = (Project::new(), Project::new());
+    production.source.set("t", Rows::ids([1]));
+    production.sync().await;
+    *staging.source.address.lock().unwrap() = "staging".to_owned();
+    staging.source.set("t", Rows::ids([2]));
+    staging.options.resync = true;
+    staging.sync().await;
+    (staging.destination, staging.pipeline.run) = (production.destination.clone(), "run-2".to_owned());
+    assert!(failure(staging.load().await).contains("filled from another source"));
 }

@@ -123,6 +123,7 @@ impl Session for PlainWarehouse {
             let column = |row: Vec<Option<String>>| LiveColumn {
                 name: row[0].clone().unwrap(),
                 sql_type: row[1].clone().unwrap(),
+                default: None,
                 comment: row[2].clone(),
             };
             let columns: Vec<_> = self.rows(&query).await?.into_iter().map(column).collect();

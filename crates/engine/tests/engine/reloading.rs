@@ -186,3 +186,51 @@ async fn state_from_a_newer_waybill_is_refused() {
     project.query("UPDATE _wb_state SET format_version = 2").await;
     assert_eq!(project.try_sync().await.unwrap_err().remedy(), Some("Upgrade Waybill."));
 }
+
+#[tokio::test]
+async fn a_users_column_is_never_overwritten_by_a_new_one_of_the_source() {
+    let project = Project::new();
+    project.source.set("t", Rows::ids([1]));
+    project.sync().await;
+    project.query("ALTER TABLE shop_t ADD COLUMN note TEXT DEFAULT 'work'").await;
+    project.source.set("t", Rows::ids([1]).with_text("Note", &["theirs"]));
+    for _ in 0..2 {
+        assert!(only_error(&project.try_sync().await.unwrap()).message().contains("new column `note`"));
+    }
+    project.query("ALTER TABLE shop_t RENAME note TO mine").await;
+    project.sync().await;
+    assert_eq!(project.query("SELECT mine, note FROM shop_t").await, ["work|theirs"]);
+}
+
+#[tokio::test]
+async fn a_users_column_follows_a_key_that_changes_type_and_gives_new_rows_its_default() {
+    let project = Project::new();
+    project.source.set("t", Rows::ids([1]));
+    project.sync().await;
+    project.query("ALTER TABLE shop_t ADD COLUMN mine TEXT DEFAULT 'new'; UPDATE shop_t SET mine = 'work'").await;
+    let decimal = LogicalType::Decimal { precision: 22, scale: 2 };
+    project.source.set("t", Rows::default().with("id", decimal, Int64Array::from(vec![1, 2])));
+    project.sync().await;
+    assert_eq!(project.query("SELECT id, mine FROM shop_t ORDER BY id").await, ["1.00|work", "2.00|new"]);
+}
+
+#[tokio::test]
+async fn a_key_that_repeats_does_not_mix_up_a_users_values() {
+    let project = Project::new();
+    project.source.set("t", Rows::ids([1, 1]).with_text("v", &["a", "b"]));
+    project.sync().await;
+    project.query("ALTER TABLE shop_t ADD COLUMN mine TEXT; UPDATE shop_t SET mine = v").await;
+    assert!(only_error(&project.try_sync().await.unwrap()).message().contains("no unique key"));
+    assert_eq!(project.query("SELECT mine FROM shop_t ORDER BY v").await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_list_of_columns_also_leaves_out_one_that_the_source_has_dropped() {
+    let mut project = Project::new();
+    project.source.set("t", Rows::ids([1]).with_text("ssn", &["123"]));
+    project.sync().await;
+    project.source.set("t", Rows::ids([1]));
+    project.pipeline.integration.selection.defaults.columns = Some(vec!["id".to_owned()]);
+    project.sync().await;
+    assert_eq!(project.query(COLUMNS).await, ["id|BIGINT"]);
+}
