@@ -49,7 +49,7 @@ pub trait Source: Send + Sync {
     /// moment, and chosen with [`TableSettings::shape`].
     async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>>;
 
-    /// How many readings may be open at once, and how many slices may be in progress across them.
+    /// How many slices may be in progress at once, across all readings. No more readings than that are open.
     fn concurrency(&self) -> usize;
 }
 

@@ -192,8 +192,7 @@ impl Pipeline {
             resync: options.resync,
             disk_budget: self.disk_budget,
             epoch: copies.iter().map(|copy| copy.id.epoch).fold(destination_epoch, u64::max).into(),
-            open_readings: Semaphore::new(source.concurrency()),
-            running_slices: Semaphore::new(source.concurrency()),
+            readers: Semaphore::new(source.concurrency()),
             dock,
         }))
     }

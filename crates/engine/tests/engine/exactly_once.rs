@@ -119,3 +119,19 @@ async fn cancelling_leaves_tables_as_they_were() {
     assert_eq!(report.map_or_else(|error| error, |report| only_error(&report)).kind(), ErrorKind::Unfinished);
     assert_eq!(project.query(IDS).await, ["1"]);
 }
+
+/// An open reading holds a snapshot, a lock and a connection.
+#[tokio::test]
+async fn a_table_that_is_open_does_not_wait_for_another_tables_slices() {
+    let project = Project::new();
+    for table in ["a", "b", "c"] {
+        project.source.set(table, Rows::ids(0..20));
+    }
+    project.sync().await;
+    let calls = project.source.calls.lock().unwrap();
+    for table in ["a", "b", "c"] {
+        let [opened, read] =
+            ["open", "read"].map(|call| calls.iter().position(|made| *made == format!("{call} {table}")).unwrap());
+        assert!(read - opened < 5, "{calls:?}");
+    }
+}

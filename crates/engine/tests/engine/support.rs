@@ -57,6 +57,8 @@ impl Rows {
 #[derive(Default)]
 pub struct ScriptedSource {
     pub address: Mutex<String>,
+    /// `open TABLE` and `read TABLE`, as they happen.
+    pub calls: Arc<Mutex<Vec<String>>>,
     tables: Mutex<BTreeMap<TableId, Rows>>,
     /// For each table, how its next readings fail: at their last row.
     faults: Mutex<BTreeMap<TableId, VecDeque<Error>>>,
@@ -92,7 +94,9 @@ impl Source for ScriptedSource {
     async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>> {
         let rows = self.tables.lock().unwrap()[&request.table].clone();
         let fault = self.faults.lock().unwrap().get_mut(&request.table).and_then(VecDeque::pop_front);
-        Ok(Box::new(ScriptedReading { shape: request.settings.shape(&rows.table(&request.table))?, rows, fault }))
+        let (table, calls) = (request.table.clone(), self.calls.clone());
+        calls.lock().unwrap().push(format!("open {table}"));
+        Ok(Box::new(ScriptedReading { shape: request.settings.shape(&rows.table(&table))?, table, calls, rows, fault }))
     }
 
     fn concurrency(&self) -> usize {
@@ -101,6 +105,8 @@ impl Source for ScriptedSource {
 }
 
 struct ScriptedReading {
+    table: TableId,
+    calls: Arc<Mutex<Vec<String>>>,
     shape: Shape,
     rows: Rows,
     fault: Option<Error>,
@@ -121,6 +127,7 @@ impl Reading for ScriptedReading {
     }
 
     async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<()> {
+        self.calls.lock().unwrap().push(format!("read {}", self.table));
         if let Some(fault) = self.fault.clone().filter(|_| slice + 1 == self.slices()) {
             // The other rows get time to reach the warehouse's staging table.
             tokio::time::sleep(std::time::Duration::from_millis(200)).await;

@@ -1,5 +1,7 @@
 //! The extract step: one table of a source to one copy's packages.
 
+mod reader;
+
 use std::{
     sync::{
         Arc,
@@ -8,18 +10,18 @@ use std::{
     time::Instant,
 };
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
 };
 use waybill_core::{
-    Context, Origin, Result, Source, SourceIdentity, TableId, blocking, fault,
-    source::{Batch, ReadRequest, Reading, Sink},
+    Context, Result, Source, SourceIdentity, fault,
+    source::{ReadRequest, Reading},
 };
-use waybill_package::{CopyId, Manifest, Operation, PackageStore, Part, PartWriter};
+use waybill_package::{Manifest, Operation, PackageStore};
 
+use self::reader::{PartSink, UnreadSlices};
 use crate::{
     Event, Observer,
     load::Dock,
@@ -42,8 +44,9 @@ pub(crate) struct Extractor {
     pub disk_budget: u64,
     /// The highest epoch so far, here or in the destination.
     pub epoch: AtomicU64,
-    pub open_readings: Semaphore,
-    pub running_slices: Semaphore,
+    /// One for each reader that the source allows. A table takes one to be opened, and more once no
+    /// other table is waiting, so that no open reading sits idle on its snapshot.
+    pub readers: Semaphore,
     /// Where sealed packages go, if they are loaded in the same run.
     pub dock: Option<Dock>,
 }
@@ -60,9 +63,8 @@ impl Extractor {
     /// Copies a table into packages, from the start again after a passing fault.
     pub async fn extract(self: &Arc<Self>, request: &ReadRequest) -> Result<Supplied> {
         retry(Patience::Full, format!("table {}", request.table), || async {
-            let _slot = self.open_readings.acquire().await.context("cannot start reading")?;
-            let copy = CopyId { lane: CopyId::lane_of(&request.table), epoch: self.next_epoch() };
-            Ok(Supplied { started: Instant::now(), rows: self.copy(request, &copy).await? })
+            let _slot = self.readers.acquire().await.context("cannot start reading")?;
+            Ok(Supplied { started: Instant::now(), rows: self.copy(request).await? })
         })
         .await
     }
@@ -74,8 +76,8 @@ impl Extractor {
         self.epoch.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    async fn copy(self: &Arc<Self>, request: &ReadRequest, copy: &CopyId) -> Result<u64> {
-        let read_at = Timestamp::now();
+    async fn copy(self: &Arc<Self>, request: &ReadRequest) -> Result<u64> {
+        let (epoch, read_at) = (self.next_epoch(), Timestamp::now());
         let reading: Arc<dyn Reading> = self.source.open(request).await?.into();
         fault::point("extract.opened")?;
         self.observer.observe(Event::Reading { table: &request.table, estimated_rows: reading.estimated_rows() });
@@ -83,7 +85,7 @@ impl Extractor {
             source: self.identity.clone(),
             default_schema: self.default_schema.clone(),
             table: request.table.clone(),
-            epoch: copy.epoch,
+            epoch,
             sequence: 1,
             last: false,
             operation: Operation::ReplaceTable,
@@ -96,25 +98,16 @@ impl Extractor {
         };
 
         let (sender, mut parts) = mpsc::channel(1);
-        let mut slices = JoinSet::new();
-        for slice in 0..reading.slices() {
-            let sink = PartSink {
-                extractor: self.clone(),
-                reading: reading.clone(),
-                table: request.table.clone(),
-                copy: copy.clone(),
-                read_at,
-                request: String::new(),
-                writer: None,
-                parts: sender.clone(),
-            };
-            slices.spawn(sink.read(slice));
+        let (unread, mut tasks) = (Arc::new(UnreadSlices::default()), JoinSet::new());
+        for reader in 0..reading.slices().min(self.source.concurrency()) {
+            let sink = PartSink::new(self.clone(), reading.clone(), &manifest, sender.clone());
+            tasks.spawn(sink.read_slices(unread.clone(), reader > 0));
         }
-        // From here the slices alone hold the source's snapshot, so it ends with the last of them.
+        // From here the readers alone hold the source's snapshot, so it ends with the last of them.
         drop((sender, reading));
 
         let readers = async {
-            while let Some(ended) = slices.join_next().await {
+            while let Some(ended) = tasks.join_next().await {
                 ended.context("a reader ended early")??;
             }
             Ok(())
@@ -145,63 +138,6 @@ impl Extractor {
         }
         manifest.parts.clear();
         manifest.sequence += 1;
-        Ok(())
-    }
-}
-
-/// Turns one slice into parts.
-struct PartSink {
-    extractor: Arc<Extractor>,
-    reading: Arc<dyn Reading>,
-    table: TableId,
-    copy: CopyId,
-    read_at: Timestamp,
-    request: String,
-    /// The part in progress, with the request that its rows came from.
-    writer: Option<(String, PartWriter)>,
-    parts: mpsc::Sender<Part>,
-}
-
-impl PartSink {
-    async fn read(mut self, slice: usize) -> Result<()> {
-        let (extractor, reading) = (self.extractor.clone(), self.reading.clone());
-        let _slot = extractor.running_slices.acquire().await.context("cannot start reading")?;
-        reading.read(slice, &mut self).await?;
-        self.end_part().await
-    }
-
-    async fn end_part(&mut self) -> Result<()> {
-        let Some((_, writer)) = self.writer.take() else { return Ok(()) };
-        let encoded = blocking(|| writer.finish()).await?;
-        let part = self.extractor.store.put_part(&self.copy, encoded).await?;
-        fault::point("extract.part_written")?;
-        self.parts.send(part).await.context("the copy was given up")
-    }
-
-    fn new_part(&self) -> Result<(String, PartWriter)> {
-        let (run, request) = (self.extractor.run.clone(), self.request.clone());
-        let origin = Origin { id: fastrand::i64(1..), read_at: self.read_at, run, request };
-        Ok((self.request.clone(), PartWriter::new(self.reading.shape(), origin)?))
-    }
-}
-
-#[async_trait]
-impl Sink for PartSink {
-    fn origin(&mut self, request: String) {
-        self.request = request;
-    }
-
-    async fn write(&mut self, batch: Batch) -> Result<()> {
-        let rows = batch.rows as u64;
-        if rows == 0 {
-            return Ok(());
-        }
-        if self.writer.as_ref().is_some_and(|(request, writer)| *request != self.request || writer.is_full()) {
-            self.end_part().await?;
-        }
-        let (request, mut writer) = self.writer.take().map_or_else(|| self.new_part(), Ok)?;
-        self.writer = Some(blocking(|| writer.write(batch).map(|()| (request, writer))).await?);
-        self.extractor.observer.observe(Event::Read { table: &self.table, rows });
         Ok(())
     }
 }
