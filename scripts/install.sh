@@ -63,7 +63,7 @@ unpack_debian_postgres() {
   mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial" "$stage/bin"
   apt-get "${options[@]}" update
   local server
-  server=$(apt-cache "${options[@]:1}" depends postgresql | grep -o -m1 'postgresql-[0-9][0-9]*')
+  server=$(apt-cache "${options[@]:1}" depends postgresql | sed -n 's/.*Depends: \(postgresql-[0-9][0-9]*\)$/\1/p')
   apt-get "${options[@]}" install --yes --download-only --reinstall --no-install-recommends \
     "$server" "${server/-/-client-}" libpq5
   for archive in "$apt"/cache/archives/*.deb; do
