@@ -126,6 +126,17 @@ impl Load {
     }
 }
 
+/// What has the name of a lane's table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    /// Nothing.
+    Nobody,
+    /// The table that the lane made.
+    Own,
+    /// Something that the lane must not touch.
+    Other(Error),
+}
+
 /// A value that did not fit: one row of `_wb_rejects`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Reject {
@@ -196,8 +207,8 @@ pub trait Destination: Send + Sync {
     /// The state of every lane of every integration.
     async fn lanes(&self) -> Result<Vec<LaneState>>;
 
-    /// Of these pairs of a lane and its table, the lanes whose table exists and was not made by them.
-    async fn foreign_tables(&self, tables: &[(String, TableName)]) -> Result<HashMap<String, Error>>;
+    /// For each pair of a lane and its table, what has that table's name.
+    async fn occupants(&self, tables: &[(String, TableName)]) -> Result<Vec<Occupant>>;
 
     /// Takes each load's steps in order. On success all of it is durable.
     ///

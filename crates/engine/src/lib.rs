@@ -19,5 +19,5 @@ mod retry;
 mod waiting;
 
 pub use pipeline::{Pipeline, RunOptions};
-pub use plan::{Plan, PlannedTable, check, lanes_of, plan};
+pub use plan::{Plan, PlannedTable, check, lanes_of, plan, with_tables};
 pub use report::{Event, Observer, Outcome, Report, TableReport};

@@ -1,7 +1,7 @@
 //! Runs the steps for all of an integration's tables.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +10,9 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use waybill_core::{
-    Destination, Error, LaneState, Result, Source, TableId, fault,
+    Destination, Error, Result, Source, TableId,
+    destination::Occupant,
+    fault,
     settings::Integration,
     source::{Catalog, ReadRequest},
 };
@@ -20,8 +22,7 @@ use crate::{
     Event, Observer, Outcome, Report, TableReport,
     extract::{Extractor, Supplied},
     load::{Arrivals, Dock, Landed, Loader, overtaken},
-    naming::lane_id,
-    plan::{Chosen, Placement, Target, choose, discover},
+    plan::{Chosen, Placement, Target, choose, discover, with_tables},
     retry::{Patience, interrupted, retry, unless_cancelled},
     waiting::{WaitingCopy, waiting_copies},
 };
@@ -89,7 +90,9 @@ impl Pipeline {
             let target = &placement.targets[&table];
             let position = placement.lanes.get(&target.lane).map(|lane| (lane.position.epoch, lane.position.published));
             if position >= Some((epoch, true)) {
-                up_to_date.push(self.finish(&table, Some(target), Ok((nothing_read, Outcome::UpToDate))));
+                let is_gone = position.is_some_and(|(_, published)| published) && target.occupant != Occupant::Own;
+                let ended = if is_gone { Err(gone(target)) } else { Ok((nothing_read, Outcome::UpToDate)) };
+                up_to_date.push(self.finish(&table, Some(target), ended));
                 continue;
             }
             let dock = dock.clone();
@@ -118,7 +121,9 @@ impl Pipeline {
         if !options.resync {
             placement.expect_source(&catalog.identity)?;
         }
-        self.warn_of_stale_tables(&catalog, &placement);
+        for lane in with_tables(placement.stale_lanes(&self.integration, &catalog), destination).await? {
+            tracing::warn!("the source no longer has {}; {} is kept as it was", lane.source_table, lane.table);
+        }
         let absent = self.announce(&catalog, &requests, absent);
 
         let (dock, arrivals) = Dock::new(self.disk_budget / 2);
@@ -149,18 +154,6 @@ impl Pipeline {
             Placement::find(&self.integration, tables, destination).await
         });
         unless_cancelled(&self.cancel, placed).await
-    }
-
-    fn warn_of_stale_tables(&self, catalog: &Catalog, placement: &Placement) {
-        let present: HashSet<_> = catalog.tables.iter().map(|table| &table.id).collect();
-        let is_own = |lane: &&LaneState| {
-            lane.source.is_same_as(&catalog.identity) && lane.lane == lane_id(&self.integration, &lane.source_table)
-        };
-        for lane in placement.lanes.values().filter(is_own).filter(|lane| !present.contains(&lane.source_table)) {
-            if lane.synced_at.is_some() {
-                tracing::warn!("the source no longer has {}; {} is kept as it was", lane.source_table, lane.table);
-            }
-        }
     }
 
     /// Tells the observer of the run's tables, and ends those that the source lacks.
@@ -231,7 +224,7 @@ impl Pipeline {
         supply: impl Future<Output = Result<Supplied>>,
         mut landing: oneshot::Receiver<Result<Landed>>,
     ) -> Result<(Supplied, Outcome)> {
-        target.obstacle.clone().map_or(Ok(()), Err)?;
+        target.obstacle().map_or(Ok(()), Err)?;
         let published = |landed: Result<Result<Landed>, _>| match landed.unwrap_or_else(|_| Err(interrupted()))? {
             Landed::Published(rows) => Ok(rows),
             Landed::Overtaken => Err(overtaken()),
@@ -283,4 +276,9 @@ impl Pipeline {
             tracing::info!("unfinished packages were not deleted: {error}");
         }
     }
+}
+
+fn gone(target: &Target) -> Error {
+    Error::failed(format!("its packages were loaded, but {} has been dropped or replaced since", target.name))
+        .with_remedy("Run `waybill sync` to copy it again.")
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
     Destination, Error, LaneState, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
+    destination::Occupant,
     settings::{Integration, Selection, TableSettings},
     source::{Catalog, ReadRequest},
 };
@@ -85,7 +86,7 @@ async fn plan_requests(
     let tables = catalog.tables.into_iter().map(|table| {
         let (settings, target) = (settings.remove(&table.id), targets.remove(&table.id));
         let shape = settings.as_ref().map(|settings| settings.shape(&table)).transpose();
-        let (target, obstacle) = target.map_or((None, None), |target| (Some(target.name), target.obstacle));
+        let (obstacle, target) = (target.as_ref().and_then(Target::obstacle), target.map(|target| target.name));
         let problem = shape.as_ref().err().cloned().or(obstacle);
         PlannedTable { table, settings, shape: shape.ok().flatten(), target, problem }
     });
@@ -138,6 +139,13 @@ pub async fn lanes_of(integration: &Integration, destination: &dyn Destination) 
     Ok(lanes)
 }
 
+/// Those of the lanes whose table is still in the destination.
+pub async fn with_tables(lanes: Vec<LaneState>, destination: &dyn Destination) -> Result<Vec<LaneState>> {
+    let pairs: Vec<_> = lanes.iter().map(|lane| (lane.lane.clone(), lane.table.clone())).collect();
+    let lanes = lanes.into_iter().zip(destination.occupants(&pairs).await?);
+    Ok(lanes.filter(|(_, occupant)| *occupant == Occupant::Own).map(|(lane, _)| lane).collect())
+}
+
 pub(crate) async fn discover(source: &dyn Source) -> Result<Catalog> {
     retry(Patience::Brief, "the source", || source.discover()).await
 }
@@ -175,8 +183,14 @@ pub(crate) fn narrowing(only: &[String]) -> Selection {
 pub(crate) struct Target {
     pub lane: String,
     pub name: TableName,
-    /// Set if somebody else's table has that name.
-    pub obstacle: Option<Error>,
+    pub occupant: Occupant,
+}
+
+impl Target {
+    /// The error, if somebody else's table has the name.
+    pub fn obstacle(&self) -> Option<Error> {
+        if let Occupant::Other(error) = &self.occupant { Some(error.clone()) } else { None }
+    }
 }
 
 /// Where a run's tables go, and what the destination knows of them.
@@ -191,9 +205,18 @@ impl Placement {
         let lanes = read_lanes(destination).await?;
         let names = name_tables(integration, tables, &lanes, destination.capabilities());
         let pairs: Vec<_> = tables.iter().map(|table| lane_id(integration, table)).zip(names).collect();
-        let mut foreign = destination.foreign_tables(&pairs).await?;
-        let targets = pairs.into_iter().map(|(lane, name)| Target { obstacle: foreign.remove(&lane), lane, name });
+        let occupants = destination.occupants(&pairs).await?;
+        let targets = pairs.into_iter().zip(occupants).map(|((lane, name), occupant)| Target { lane, name, occupant });
         Ok(Self { targets: tables.iter().cloned().zip(targets).collect(), lanes })
+    }
+
+    /// The integration's lanes whose table this source had, and has no more.
+    pub fn stale_lanes(&self, integration: &Integration, catalog: &Catalog) -> Vec<LaneState> {
+        let present: HashSet<_> = catalog.tables.iter().map(|table| &table.id).collect();
+        let own = self.lanes.values().filter(|lane| lane.lane == lane_id(integration, &lane.source_table));
+        own.filter(|lane| lane.source.is_same_as(&catalog.identity) && !present.contains(&lane.source_table))
+            .cloned()
+            .collect()
     }
 
     /// Fails if another source filled any of the tables. Even new tables must not be mixed in then.

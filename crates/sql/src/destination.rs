@@ -2,8 +2,8 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use waybill_core::{
-    Destination, Error, LaneState, Result, TableName,
-    destination::{Capabilities, Load, QuerySink, Reject, RejectFilter},
+    Destination, LaneState, Result, TableName,
+    destination::{Capabilities, Load, Occupant, QuerySink, Reject, RejectFilter},
 };
 
 use crate::{Access, Driver, Session, apply::apply, ledger::Ledger, ownership::expect_own};
@@ -50,13 +50,14 @@ impl<D: Driver> Destination for SqlDestination<D> {
         self.ledger(&*session).lanes().await
     }
 
-    async fn foreign_tables(&self, tables: &[(String, TableName)]) -> Result<HashMap<String, Error>> {
+    async fn occupants(&self, tables: &[(String, TableName)]) -> Result<Vec<Occupant>> {
         let names: Vec<_> = tables.iter().map(|(_, table)| table.clone()).collect();
         let live = self.driver.session(Access::Read).await?.describe(&names).await?;
-        let foreign = tables.iter().zip(live).filter_map(|((lane, table), live)| {
-            expect_own(&live?, table, lane).err().map(|error| (lane.clone(), error))
+        let occupants = tables.iter().zip(live).map(|((lane, table), live)| match live {
+            Some(live) => expect_own(&live, table, lane).map_or_else(Occupant::Other, |()| Occupant::Own),
+            None => Occupant::Nobody,
         });
-        Ok(foreign.collect())
+        Ok(occupants.collect())
     }
 
     async fn apply(&self, loads: &[Load]) -> Result<()> {

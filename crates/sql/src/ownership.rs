@@ -18,7 +18,7 @@ pub(crate) fn expect_own(live: &LiveTable, table: &TableName, lane: &str) -> Res
     let comment = live.column(ORIGIN_COLUMN).and_then(|column| column.comment.as_deref());
     let maker = match comment.and_then(|comment| comment.split_once(MARK)) {
         Some((_, rest)) if rest.starts_with(lane) => return Ok(()),
-        Some(_) => "another of Waybill's integrations or tables filled",
+        Some(_) => "Waybill filled for another table, integration or `schema` setting",
         None => "Waybill did not create",
     };
     Err(Error::failed(format!("the warehouse has a table {table} that {maker}"))

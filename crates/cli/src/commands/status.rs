@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use waybill_core::{Destination, LaneState, Result};
+use waybill_engine::with_tables;
 use waybill_project::{
     Schedule,
     history::{History, RUNNING, Run},
@@ -82,7 +83,7 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
 }
 
 async fn read_tables(session: &Session, scope: &Scope, destination: &dyn Destination) -> Result<Vec<(LaneState, u64)>> {
-    let lanes = scope.lanes(&session.project, destination).await?;
+    let lanes = with_tables(scope.lanes(&session.project, destination).await?, destination).await?;
     let open = destination.open_rejects().await?;
     let counts: Vec<_> = lanes.iter().map(|lane| open.get(&lane.lane).copied().unwrap_or_default()).collect();
     Ok(lanes.into_iter().zip(counts).collect())

@@ -189,6 +189,17 @@ fn dropping_a_table_from_the_source_stops_nothing_and_is_mentioned_if_it_was_cop
     scratch.sqlite("shop.db", "DROP TABLE scratchpad; DROP TABLE customers");
     scratch.run(&["sync"]).exits(0).says("the source no longer has customers; shop_customers is kept");
     assert_eq!(scratch.tables(), ["shop_customers", "shop_orders"]);
+    scratch.run(&["sql", "DROP TABLE shop_customers"]).exits(0);
+    assert!(!scratch.run(&["sync"]).exits(0).stderr.contains("no longer has"));
+}
+
+#[test]
+fn a_table_that_was_dropped_from_the_warehouse_is_not_reported_as_loaded() {
+    let scratch = Scratch::with_project("");
+    scratch.run(&["sync"]).exits(0);
+    scratch.run(&["sql", "DROP TABLE shop_customers"]).exits(0);
+    scratch.run(&["load"]).fails_once(1, "shop_customers has been dropped");
+    assert_eq!(pluck(&scratch.json(&["status"], 0)["integrations"][0]["tables"], &["name"]), ["orders"]);
 }
 
 #[test]
