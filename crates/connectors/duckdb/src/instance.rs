@@ -21,10 +21,10 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const LOCK_POLL: Duration = Duration::from_millis(100);
 /// DuckDB 2 otherwise writes files that 1.x cannot open.
 const STORAGE_VERSION: &str = "v1.4.0";
-/// What a load starts with. Very wide tables and very long values get more when they need it.
-const LOAD_MEMORY_MIB: u64 = 384;
-const MOST_LOAD_MEMORY_MIB: u64 = 64 * LOAD_MEMORY_MIB;
-/// Each thread buffers a row group, and this many fit in the memory above.
+/// What a load starts with for each thread, which buffers a row group. Very wide tables get more when
+/// they need it.
+const THREAD_MEMORY_MIB: u64 = 128;
+const MOST_THREAD_MEMORY_MIB: u64 = 64 * THREAD_MEMORY_MIB;
 const MOST_LOAD_THREADS: usize = 4;
 
 /// What the database is opened for.
@@ -41,7 +41,7 @@ pub(crate) enum Purpose {
 pub(crate) struct Instance {
     path: PathBuf,
     open: Option<Open>,
-    load_memory_mib: u64,
+    thread_memory_mib: u64,
 }
 
 struct Open {
@@ -65,7 +65,7 @@ impl Instance {
         let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
         all.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
             let instance =
-                Arc::new(Mutex::new(Self { path: path.clone(), open: None, load_memory_mib: LOAD_MEMORY_MIB }));
+                Arc::new(Mutex::new(Self { path: path.clone(), open: None, thread_memory_mib: THREAD_MEMORY_MIB }));
             all.insert(path, Arc::downgrade(&instance));
             instance
         })
@@ -150,7 +150,7 @@ impl Instance {
             Purpose::Load => {
                 let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_LOAD_THREADS);
                 offline()?
-                    .max_memory(&format!("{}MiB", self.load_memory_mib))?
+                    .max_memory(&format!("{}MiB", self.thread_memory_mib * threads.max(2) as u64))?
                     .threads(threads as i64)?
                     .with("preserve_insertion_order", "false")?
                     // Each file is local and is read once, so caching and reading ahead only copy it.
@@ -168,8 +168,8 @@ impl Instance {
 
     /// Gives the next load more memory, unless it has had the most.
     pub fn raise_memory(&mut self) -> bool {
-        let can = self.load_memory_mib < MOST_LOAD_MEMORY_MIB;
-        self.load_memory_mib *= if can { 2 } else { 1 };
+        let can = self.thread_memory_mib < MOST_THREAD_MEMORY_MIB;
+        self.thread_memory_mib *= if can { 2 } else { 1 };
         can
     }
 
