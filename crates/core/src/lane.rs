@@ -1,19 +1,67 @@
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{LogicalType, TableId};
+use crate::{LogicalType, TableId, destination::Field, settings::Mode, source::Checkpoint};
 
 /// How far a lane has come. It only moves forward, in this type's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    /// Numbers a copy that starts from nothing. A later copy has a higher epoch.
+    /// Numbers one reading of the table. A later one has a higher epoch.
     pub epoch: u64,
     /// The last package of that epoch that was applied, counted from 1.
     pub sequence: u64,
     /// Whether readers see those packages yet.
     pub published: bool,
+}
+
+/// What a commit's rows mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// They are now all the rows of the table.
+    ReplaceTable,
+    /// They are now all the rows of the scopes that the commit retires.
+    ReplaceScopes,
+    /// Each takes the place of the row with its key. One with no scope says that its key is gone.
+    Changes,
+}
+
+/// How far the reading of a table has come. Each package carries it on from the one before, and the
+/// destination keeps that of the last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The epoch and sequence number of the last package that brought anything. Only a reading that started
+    /// from there can follow it.
+    pub tip: (u64, u64),
+    /// A fingerprint of the source, the shape and the settings. Under another, everything is read again.
+    pub recipe: String,
+    /// The source's own record.
+    pub checkpoint: Checkpoint,
+    /// A fingerprint of all the scopes' digests, which spares fetching them while nothing changes.
+    pub summary: String,
+    /// What it costs to fetch the digests, counted in scopes.
+    pub digest_log_weight: u64,
+    /// The commit that readers do not see yet, if there is one.
+    pub open: Option<OpenCommit>,
+    /// The earliest `since` that the table has had. `None` is everything.
+    pub since: Option<Timestamp>,
+    /// For each name that the settings gave a column, the ids of the columns that have had it.
+    pub named: BTreeMap<String, Vec<u32>>,
+    /// The [`Table::incarnation`](crate::Table::incarnation) that those ids belong to.
+    pub incarnation: Option<String>,
+}
+
+/// A commit whose last package is yet to come. It may take several readings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenCommit {
+    /// What its rows mean.
+    pub operation: Operation,
+    /// Whether the user asked to start afresh.
+    pub resync: bool,
+    /// Whether every scope that it has rows of is whole, so that another reading can go on with it.
+    pub is_resumable: bool,
 }
 
 /// Tells one source from another, so that staging never overwrites production's tables.
@@ -65,25 +113,67 @@ impl fmt::Display for TableName {
     }
 }
 
-/// A source column's name and type in the destination.
+/// A source column as the destination has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredColumn {
     /// Its name in the source.
     pub source: String,
-    /// Its name in the destination, which never changes.
-    pub name: String,
-    /// Its type in the destination.
-    #[serde(rename = "type")]
-    pub ty: LogicalType,
+    /// Its id there.
+    pub id: u32,
+    /// The type that it travels as.
+    pub source_type: LogicalType,
+    /// Its name and type in the destination.
+    #[serde(flatten)]
+    pub field: Field,
+    /// What it holds.
+    pub status: ColumnStatus,
+    /// The fingerprint of the key that its values are hashed with, if they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hash_key: Option<String>,
 }
 
-/// The size of a copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+/// What a [`StoredColumn`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnStatus {
+    /// The source's values.
+    Copied,
+    /// The values that the source had when it dropped the column.
+    Stale,
+    /// Nothing: the settings leave it out, and only its name is kept for it.
+    Withheld,
+}
+
+/// A table as readers see it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// Every column that a commit ever brought, in the order that they came.
+    pub columns: Vec<StoredColumn>,
+    /// The [`Table::incarnation`](crate::Table::incarnation) that their ids belong to.
+    pub incarnation: Option<String>,
+    /// The destination's names for the key's columns.
+    pub key: Vec<String>,
+    /// What it holds.
+    pub mode: Mode,
+    /// Its current rows, not counting deleted ones and earlier versions.
+    pub rows: u64,
+    /// Whether `_wb_rejects` may hold any of its values.
+    pub has_rejects: bool,
+}
+
+/// What has gathered out of readers' sight.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Staged {
+    /// The epoch in which it began, which names its staging tables.
+    pub epoch: u64,
     /// Its rows.
     pub rows: u64,
-    /// The values of those rows that did not fit.
-    pub rejects: u64,
+    /// Whether any of their values did not fit.
+    pub has_rejects: bool,
+    /// Whether it names scopes or keys whose earlier rows and rejects are to go.
+    pub has_retirements: bool,
+    /// The columns that it is about to add to the table, so that they are not taken for a user's.
+    pub new_columns: Vec<String>,
 }
 
 /// All that must be known to go on with a lane. The destination keeps it beside the data.
@@ -99,15 +189,15 @@ pub struct LaneState {
     pub source_table: TableId,
     /// The table here.
     pub table: TableName,
-    /// Every column that a copy ever brought, in the order that they came.
-    pub columns: Vec<StoredColumn>,
     /// How far the lane has come.
     pub position: Position,
-    /// What the position's epoch has brought so far.
-    pub staged: Tally,
+    /// How far the reading had come with the position's package.
+    pub progress: Progress,
+    /// The commit in progress, if there is one.
+    pub staged: Option<Staged>,
     /// What readers see.
-    pub published: Tally,
-    /// When the copy that readers see was read. `None` until there is one.
+    pub published: Published,
+    /// When the table was last found to equal its source. `None` until it is first published.
     pub synced_at: Option<Timestamp>,
 }
 

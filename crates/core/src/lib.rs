@@ -17,7 +17,10 @@ mod types;
 pub use connector::{Connector, Endpoint, Registry};
 pub use destination::Destination;
 pub use error::{Context, Error, ErrorKind, Result, blocking};
-pub use lane::{LaneState, Origin, Position, SourceIdentity, StoredColumn, TableName, Tally};
+pub use lane::{
+    ColumnStatus, LaneState, OpenCommit, Operation, Origin, Position, Progress, Published, SourceIdentity, Staged,
+    StoredColumn, TableName,
+};
 pub use source::Source;
-pub use table::{Column, Shape, Table, TableId, TableKind};
-pub use types::{LogicalType, ORIGIN_COLUMN, SYNCED_AT_COLUMN};
+pub use table::{Column, NativeType, Shape, Table, TableId, TableKind};
+pub use types::{LogicalType, ORIGIN_COLUMN, SCOPE_COLUMN, SYNCED_AT_COLUMN, SYSTEM_COLUMNS};

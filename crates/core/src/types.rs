@@ -3,10 +3,19 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-/// The column, last but one in every table, that says when a row was read.
+/// The column that holds a row's [`Scope`](crate::source::Scope). It is NULL once the source no longer has
+/// that version of the row.
+pub const SCOPE_COLUMN: &str = "_wb_scope";
+/// The column that says when a row was read.
 pub const SYNCED_AT_COLUMN: &str = "_wb_synced_at";
-/// The column, last in every table, that holds the id of a row's [`Origin`](crate::Origin).
+/// The column that holds the id of a row's [`Origin`](crate::Origin).
 pub const ORIGIN_COLUMN: &str = "_wb_origin";
+/// The columns that follow the source's, in every part and every table.
+pub const SYSTEM_COLUMNS: [(&str, LogicalType); 3] = [
+    (SCOPE_COLUMN, LogicalType::Int64),
+    (SYNCED_AT_COLUMN, LogicalType::TimestampTz),
+    (ORIGIN_COLUMN, LogicalType::Int64),
+];
 
 /// A column's type as packages know it, apart from any source or destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -109,6 +118,17 @@ impl LogicalType {
             }
             _ => self == other,
         }
+    }
+
+    /// The narrowest type that holds the values of both, short of text.
+    pub fn widened(self, other: Self) -> Option<Self> {
+        let decimal = || {
+            let ((whole, scale), (other_whole, other_scale)) = self.digits().zip(other.digits())?;
+            let (whole, scale) = (whole.max(other_whole), scale.max(other_scale));
+            (whole + scale <= Self::MAX_PRECISION).then_some(Self::Decimal { precision: whole + scale, scale })
+        };
+        let candidates = [Some(self), Some(other), decimal(), Some(Self::Float64)];
+        candidates.into_iter().flatten().find(|wide| wide.holds(self) && wide.holds(other))
     }
 
     /// An exact number's digits before and after the point.

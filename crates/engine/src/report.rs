@@ -1,19 +1,25 @@
 use std::time::Duration;
 
-use waybill_core::{Error, TableId, TableName};
+use waybill_core::{Error, TableId, TableName, destination::Effect};
+
+use crate::SchemaChange;
 
 /// What a run did with a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Its packages wait for a load.
     Extracted,
-    /// Readers see the new copy.
+    /// Readers see what was read. Perhaps nothing had changed.
     Loaded {
-        /// Its rows.
+        /// The table's current rows, not counting deleted ones and earlier versions.
         rows: u64,
+        /// What became of them, unless they were replaced without being compared.
+        effect: Option<Effect>,
     },
-    /// The destination already had this copy or a newer one.
+    /// The destination already had these packages or newer ones.
     UpToDate,
+    /// It is new in the source, and `on_schema_change` lets no new table in.
+    Skipped,
     /// It is as it was before the run.
     Failed(Error),
 }
@@ -31,6 +37,8 @@ pub struct TableReport {
     pub rows: u64,
     /// The table's rejects that nobody has accepted. Known only in the final [`Report`].
     pub rejected: u64,
+    /// How its columns, key or mode changed in this run.
+    pub changes: Vec<SchemaChange>,
     /// From the table's start to its end.
     pub elapsed: Duration,
 }
@@ -64,7 +72,7 @@ impl Report {
 pub enum Event<'a> {
     /// These are the run's tables, each with the source's guess at its rows.
     Planned(&'a [(TableId, Option<u64>)]),
-    /// Reading began. After a passing fault it begins again, from no rows.
+    /// Reading began. After a passing fault it begins again, with the rows that are left.
     Reading {
         /// The table.
         table: &'a TableId,

@@ -1,5 +1,7 @@
 use jiff::Timestamp;
-use waybill_core::{LogicalType, TableName};
+use waybill_core::{LogicalType, TableName, destination::Field};
+
+use crate::LiveColumn;
 
 /// How a warehouse spells SQL. The defaults are the standard's.
 ///
@@ -10,8 +12,39 @@ pub trait Dialect: Send + Sync {
     /// repeatable instead, and the lane's state moves after it.
     fn has_transactions(&self) -> bool;
 
+    /// Whether [`Session::load`](crate::Session::load) may commit apart from its session's transaction.
+    fn loads_apart(&self) -> bool {
+        false
+    }
+
+    /// Starts a transaction.
+    fn begin(&self) -> String {
+        "BEGIN".to_owned()
+    }
+
     /// The warehouse's type, spelled as [`LiveColumn::sql_type`](crate::LiveColumn::sql_type) reports it.
     fn type_name(&self, ty: LogicalType) -> String;
+
+    /// A column's type, spelled likewise.
+    fn column_type(&self, column: &Field) -> String {
+        column.native.clone().unwrap_or_else(|| self.type_name(column.ty))
+    }
+
+    /// An expression of a column's value that can be grouped and compared, and is equal for two values only if a
+    /// reader could not tell them apart: not for `0.0` and `-0.0`, nor for `1 day` and `24 hours`.
+    fn comparable(&self, value: &str, column: &Field) -> String {
+        match column.ty {
+            LogicalType::Float32 | LogicalType::Float64 | LogicalType::Interval | LogicalType::Json => {
+                format!("CAST({value} AS {})", self.type_name(LogicalType::Text))
+            }
+            _ => value.to_owned(),
+        }
+    }
+
+    /// Whether two [comparable](Self::comparable) values are equal or both NULL, in a form that a join can hash.
+    fn joins_with_nulls(&self, left: &str, right: &str) -> String {
+        format!("{left} IS NOT DISTINCT FROM {right}")
+    }
 
     /// A quoted identifier.
     fn name(&self, name: &str) -> String {
@@ -57,15 +90,35 @@ pub trait Dialect: Send + Sync {
         format!("COMMENT ON COLUMN {}.{} IS {}", self.table(table), self.name(column), self.text(comment))
     }
 
-    /// Changes the type of a column whose values are about to be replaced, so they need not survive.
-    fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
-        vec![format!("ALTER TABLE {} ALTER COLUMN {} SET DATA TYPE {sql_type}", self.table(table), self.name(column))]
+    /// Makes a schema unless it exists.
+    fn create_schema(&self, schema: &str) -> String {
+        format!("CREATE SCHEMA IF NOT EXISTS {}", self.schema(schema))
     }
 
-    /// Makes `from`'s rows the only rows of `table`. With no transactions, this must be atomic by itself.
-    fn overwrite(&self, table: &TableName, from: &TableName, columns: &str) -> Vec<String> {
-        let (table, from) = (self.table(table), self.table(from));
-        vec![format!("DELETE FROM {table}"), format!("INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}")]
+    /// The value of a live column as a type that holds it: a wider one, or text in the source's own spelling.
+    fn widened(&self, value: &str, _from: &LiveColumn, to: &Field) -> String {
+        format!("CAST({value} AS {})", self.column_type(to))
+    }
+
+    /// Gives a column its new type, and the values of an expression of its old ones.
+    fn change_type(&self, table: &TableName, column: &Field, value: &str) -> Vec<String> {
+        let (table, name, sql_type) = (self.table(table), self.name(&column.name), self.column_type(column));
+        vec![format!("ALTER TABLE {table} ALTER COLUMN {name} SET DATA TYPE {sql_type} USING {value}")]
+    }
+
+    /// Makes the index that finds a table's rows by key, if the warehouse needs one. No index has that name.
+    fn create_key_index(&self, _table: &TableName, _name: &str, _key: &[&Field], _is_unique: bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Drops that index, if it exists.
+    fn drop_key_index(&self, _table: &TableName, _name: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Lets the planner know a table that was just filled, if it needs telling. Only `columns` will be joined on.
+    fn analyze(&self, _table: &TableName, _columns: &[&str]) -> Vec<String> {
+        Vec::new()
     }
 }
 
@@ -75,6 +128,6 @@ pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// Definitions of columns, as `CREATE TABLE` takes them.
-pub(crate) fn definitions(dialect: &dyn Dialect, columns: &[(String, LogicalType)]) -> Vec<String> {
-    columns.iter().map(|(name, ty)| format!("{} {}", dialect.name(name), dialect.type_name(*ty))).collect()
+pub(crate) fn definitions(dialect: &dyn Dialect, columns: &[Field]) -> Vec<String> {
+    columns.iter().map(|column| format!("{} {}", dialect.name(&column.name), dialect.column_type(column))).collect()
 }

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use waybill_core::{
-    LogicalType, Result, TableName,
-    destination::{Capabilities, QuerySink},
+    Result, TableName,
+    destination::{Capabilities, Field, QuerySink},
+    source::Sink,
 };
 
 use crate::Dialect;
@@ -53,8 +54,30 @@ pub trait Session: Send + Sync {
     /// For each name, the table or view that answers to it.
     async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>>;
 
-    /// Appends Parquet files to a table. Both have exactly `columns`, in that order.
-    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()>;
+    /// Appends Parquet files to a table. Both have exactly `columns`, in that order, but see [`Field::native`].
+    ///
+    /// If [`Dialect::loads_apart`], it may do so on other connections, outside this one's transaction, where
+    /// `may_be_apart` says that the table was committed earlier.
+    async fn load(&self, table: &TableName, columns: &[Field], files: &[PathBuf], may_be_apart: bool) -> Result<()>;
+
+    /// Writes a scan's rows to `sink`, in any order and in bounded memory.
+    async fn scan(&self, scan: Scan<'_>, sink: &mut dyn Sink) -> Result<()>;
+
+    /// Runs statements that rename, drop or change the type of a table's columns, within the transaction if there is
+    /// one. Users' views outlive them, or the error names the view.
+    async fn reshape(&self, _table: &TableName, statements: Vec<String>) -> Result<()> {
+        self.execute_all(statements).await
+    }
+
+    /// Runs statements that change rows so that all take effect or none, and returns how many rows each changed.
+    /// A warehouse without [transactions](Dialect::has_transactions) must replace this.
+    async fn change_rows(&self, statements: Vec<String>) -> Result<Vec<u64>> {
+        let mut counts = Vec::new();
+        for statement in statements {
+            counts.push(self.execute(&statement).await?);
+        }
+        Ok(counts)
+    }
 
     /// Runs statements in order.
     async fn execute_all(&self, statements: Vec<String>) -> Result<()> {
@@ -63,6 +86,19 @@ pub trait Session: Send + Sync {
         }
         Ok(())
     }
+}
+
+/// Some rows to be read back.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan<'a> {
+    /// Their table.
+    pub table: &'a TableName,
+    /// The columns of each batch, with values as a source would give them.
+    pub columns: &'a [Field],
+    /// A 64-bit integer column that is not NULL in these rows. It gives each batch's `scopes`.
+    pub tag: &'a str,
+    /// What chooses them, in SQL.
+    pub condition: &'a str,
 }
 
 /// A table as it is in the warehouse, with whatever users did to it.

@@ -14,4 +14,4 @@ mod publish;
 
 pub use destination::SqlDestination;
 pub use dialect::Dialect;
-pub use driver::{Access, Driver, LiveColumn, LiveTable, Session};
+pub use driver::{Access, Driver, LiveColumn, LiveTable, Scan, Session};

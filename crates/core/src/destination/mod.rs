@@ -1,11 +1,17 @@
 //! What a connector implements to be loaded into.
 
-use std::{collections::HashMap, path::PathBuf};
+mod load;
+
+use std::collections::HashMap;
 
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, LaneState, LogicalType, Origin, Result, TableName};
+pub use self::load::{
+    Action, Applied, Cargo, ColumnHasher, Commit, DigestRecord, Effect, Evolution, Layout, Load, REJECT_COLUMNS,
+    RETIREMENT_COLUMNS, Step,
+};
+use crate::{Error, LaneState, LogicalType, Result, TableName, source::Sink};
 
 /// What a destination does with the letter case of an unquoted name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,87 +49,62 @@ pub struct Capabilities {
     /// Whether it has infinite dates and timestamps, and reads Parquet's greatest value and its
     /// negation as such.
     pub infinite_times: bool,
+    /// Whether its text may hold the character NUL.
+    pub nul_in_text: bool,
+    /// The kind of source whose own types it has, if any.
+    pub natives: Option<Natives>,
 }
 
-/// A destination table's columns for one copy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Layout {
-    /// Names and types, in the order of the files' columns. The system columns are last.
-    pub columns: Vec<(String, LogicalType)>,
-    /// The columns that identify a row. Empty if there are none.
-    pub key: Vec<String>,
-    /// Columns that earlier copies filled and the settings now leave out. They must go.
-    pub withheld: Vec<String>,
+/// The types that a destination shares with one kind of source.
+#[derive(Clone, Copy, Debug)]
+pub struct Natives {
+    /// See [`NativeType::system`](crate::NativeType::system).
+    pub system: &'static str,
+    /// Whether every value of the second type is, unchanged by a cast, a value of the first.
+    pub holds: fn(&str, &str) -> bool,
 }
 
-/// The columns of a file of rejects, in order.
-pub const REJECT_COLUMNS: [(&str, LogicalType); 10] = [
-    ("id", LogicalType::Text),
-    ("lane", LogicalType::Text),
-    ("table_name", LogicalType::Text),
-    ("row_key", LogicalType::Text),
-    ("column_name", LogicalType::Text),
-    ("reason", LogicalType::Text),
-    ("value", LogicalType::Text),
-    ("accepted", LogicalType::Boolean),
-    (crate::SYNCED_AT_COLUMN, LogicalType::TimestampTz),
-    (crate::ORIGIN_COLUMN, LogicalType::Int64),
-];
-
-/// Consecutive packages, fitted to the destination.
-#[derive(Clone, Debug, Default)]
-pub struct Cargo {
-    /// Parquet files whose columns are the [`Layout`]'s by position; their names mean nothing.
-    pub files: Vec<PathBuf>,
-    /// Parquet files with the [`REJECT_COLUMNS`].
-    pub rejects: Vec<PathBuf>,
-    /// Whether they are the first of their copy.
-    pub is_first: bool,
-    /// The address of the source that gave them.
-    pub source: String,
-    /// The places of the columns that hold much text which is long or hardly repeats. A destination
-    /// may want to compress them in another way.
-    pub bulky_columns: Vec<usize>,
-    /// The origins of all those rows, and of no other package's.
-    pub origins: Vec<Origin>,
+/// A column in the destination.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    /// Its name.
+    pub name: String,
+    /// The type that its values have in files and scans.
+    #[serde(rename = "type")]
+    pub ty: LogicalType,
+    /// The [`NativeType`](crate::NativeType)'s name, if it is stored as that. It then holds all the source's
+    /// values: a file that has [odd ones](crate::source::OddValue), other than infinite times, gives the whole
+    /// column as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<String>,
 }
 
-/// One move of a lane.
-#[derive(Clone, Debug)]
-pub enum Action {
-    /// Starts a new copy, and discards one that was never published.
-    Begin,
-    /// Adds packages to the copy, out of readers' sight.
-    Stage(Cargo),
-    /// Makes the copy the table's rows, all at once.
-    Publish,
-}
-
-/// An action, with the lane's state once it is done.
-#[derive(Clone, Debug)]
-pub struct Step {
-    /// What to do.
-    pub action: Action,
-    /// The state to record.
-    pub after: LaneState,
-}
-
-/// Consecutive steps of one lane, within one epoch.
-#[derive(Clone, Debug)]
-pub struct Load {
-    /// The state that the steps start from. `None` for a new lane.
-    pub before: Option<LaneState>,
-    /// The copy's columns.
-    pub layout: Layout,
-    /// What to do, in order.
-    pub steps: Vec<Step>,
-}
-
-impl Load {
-    /// Whether its steps start a copy.
-    pub fn begins(&self) -> bool {
-        self.steps.first().is_some_and(|step| matches!(step.action, Action::Begin))
+impl Field {
+    /// A column of the destination's usual type for `ty`.
+    pub fn new(name: impl Into<String>, ty: LogicalType) -> Self {
+        Self { name: name.into(), ty, native: None }
     }
+}
+
+/// A lane's interest in a table's name.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    /// The lane's id.
+    pub lane: &'a str,
+    /// The name.
+    pub table: &'a TableName,
+    /// The lane's state, to have [`Site::is_intact`] looked into.
+    pub state: Option<&'a LaneState>,
+}
+
+/// What a [`Claim`] finds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// What has the name.
+    pub occupant: Occupant,
+    /// Whether a commit can build on the state: nobody has dropped or emptied the table, dropped one of its
+    /// columns, or taken staged rows.
+    pub is_intact: bool,
 }
 
 /// What has the name of a lane's table.
@@ -207,15 +188,21 @@ pub trait Destination: Send + Sync {
     /// The state of every lane of every integration.
     async fn lanes(&self) -> Result<Vec<LaneState>>;
 
-    /// For each pair of a lane and its table, what has that table's name.
-    async fn occupants(&self, tables: &[(String, TableName)]) -> Result<Vec<Occupant>>;
+    /// What each claim finds.
+    async fn sites(&self, claims: &[Claim<'_>]) -> Result<Vec<Site>>;
 
-    /// Takes each load's steps in order. On success all of it is durable.
+    /// The texts of a lane's [`DigestRecord`]s, from the last that starts afresh up to its position.
+    async fn digests(&self, lane: &LaneState) -> Result<Vec<String>>;
+
+    /// Takes each load's steps in order, and says what came of each. On success all of it is durable.
     ///
     /// A lane's state moves only from the load's `before`; otherwise the call fails as
     /// [`Unfinished`](crate::ErrorKind::Unfinished). After any failure, even a lost reply,
     /// [`lanes`](Self::lanes) tells which steps count, and the others can be given again.
-    async fn apply(&self, loads: &[Load]) -> Result<()>;
+    async fn apply(&self, loads: &[Load]) -> Result<Vec<Applied>>;
+
+    /// Writes a table's current rows to `sink`, in any order, each with its scope.
+    async fn scan(&self, table: &TableName, columns: &[Field], sink: &mut dyn Sink) -> Result<()>;
 
     /// How many rejects nobody has accepted, for each lane that has any.
     async fn open_rejects(&self) -> Result<HashMap<String, u64>>;
