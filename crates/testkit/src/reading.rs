@@ -5,7 +5,7 @@ use arrow::{
 use async_trait::async_trait;
 use waybill_core::{
     Result, Shape, Source,
-    source::{Batch, OddValue, ReadRequest, Reading, Sink},
+    source::{Batch, Digests, NO_SCOPE, OddValue, ReadRequest, Reading, Scope, Sink, Wanted},
 };
 
 /// All that a reading gave.
@@ -17,6 +17,10 @@ pub struct Contents {
     pub columns: Vec<ArrayRef>,
     /// How many rows there are.
     pub rows: usize,
+    /// Each row's scope.
+    pub scopes: Vec<Scope>,
+    /// The digests that the slices gave.
+    pub digests: Digests,
     /// The odd values, by row and column. Their rows count from the start of `columns`.
     pub odd_values: Vec<OddValue>,
     /// The requests that the source named.
@@ -35,16 +39,19 @@ impl Contents {
 
 /// Opens a table and reads its slices in order.
 pub async fn read_table(source: &dyn Source, request: &ReadRequest) -> Result<Contents> {
-    read_slices(&*source.open(request).await?).await
+    read_slices(&mut *source.open(request, None).await?, Wanted::All).await
 }
 
-/// Reads the slices of an open reading in order.
-pub async fn read_slices(reading: &dyn Reading) -> Result<Contents> {
+/// Chooses the rows of an open reading, and reads its slices in order.
+pub async fn read_slices(reading: &mut dyn Reading, wanted: Wanted) -> Result<Contents> {
     let mut collector = Collector::new(reading.shape());
-    for slice in 0..reading.slices() {
-        reading.read(slice, &mut collector).await?;
+    let mut digests = Digests::new();
+    for slice in 0..reading.choose(wanted).await? {
+        for (scope, digest) in reading.read(slice, &mut collector).await? {
+            assert!(digests.insert(scope, digest).is_none(), "the scope {scope} lies in two slices");
+        }
     }
-    Ok(collector.finish())
+    Ok(Contents { digests, ..collector.finish() })
 }
 
 /// A sink that keeps everything, and asserts that each batch is as [`Batch`] promises.
@@ -68,13 +75,16 @@ impl Collector {
             concat(&arrays.map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
         });
         let columns = columns.collect();
-        let (mut rows, mut odd_values) = (0, Vec::new());
+        let (mut rows, mut scopes, mut odd_values) = (0, Vec::new(), Vec::new());
         for batch in &self.batches {
             odd_values.extend(batch.odd_values.iter().map(|odd| OddValue { row: rows + odd.row, ..odd.clone() }));
             rows += batch.rows;
+            scopes.extend(batch.scopes.iter().flat_map(|scopes| scopes.values()));
+            scopes.resize(rows, NO_SCOPE);
         }
         odd_values.sort_by_key(|odd| (odd.row, odd.column));
-        Contents { shape: self.shape, columns, rows, odd_values, origins: self.origins, batches: self.batches.len() }
+        let Self { shape, batches, origins } = self;
+        Contents { shape, columns, rows, scopes, digests: Digests::new(), odd_values, origins, batches: batches.len() }
     }
 }
 
@@ -91,6 +101,9 @@ impl Sink for Collector {
             assert_eq!(array.data_type(), &column.ty.arrow(), "the type of {}", column.name);
             assert_eq!(array.len(), batch.rows, "the length of {}", column.name);
             array.to_data().validate_full().unwrap();
+        }
+        if let Some(scopes) = &batch.scopes {
+            assert_eq!((scopes.len(), scopes.null_count()), (batch.rows, 0), "a scope for each row");
         }
         for odd in &batch.odd_values {
             assert!(batch.columns[odd.column].is_null(odd.row), "{odd:?} has no NULL in its place");

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use waybill_core::{
     Endpoint, Error, ErrorKind, Result, Source, TableId,
     settings::HiddenRows,
-    source::{Catalog, ReadRequest, Reading},
+    source::{Catalog, Checkpoint, ReadRequest, Reading},
 };
 
 use crate::{
@@ -77,7 +77,7 @@ impl Source for PostgresSource {
         Ok(problems)
     }
 
-    async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>> {
+    async fn open(&self, request: &ReadRequest, _: Option<&Checkpoint>) -> Result<Box<dyn Reading>> {
         Ok(Box::new(TableReading::open(&self.pool, &self.watcher, request, self.slice_pages).await?))
     }
 

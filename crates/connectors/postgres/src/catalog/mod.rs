@@ -122,7 +122,13 @@ pub async fn describe(
     for (row, ty) in columns.iter().zip(used) {
         let Some(relation) = relations.get_mut(&row.get(0)?) else { continue };
         let codec = types.codec(ty);
-        let column = Column { id: row.get(1)?, name: row.get(2)?, ty: codec.logical_type(), source_type: row.get(5)? };
+        let column = Column {
+            id: row.get(1)?,
+            name: row.get(2)?,
+            ty: codec.logical_type(),
+            source_type: row.get(5)?,
+            native: None,
+        };
         relation.table.columns.push(column);
         relation.attributes.push(Attribute { codec, is_not_null: row.flag(6), may_read: row.flag(7) });
     }
@@ -160,7 +166,7 @@ impl Relation {
         let id = TableId { schema, name: row.get(2)? };
         Ok(Self {
             oid: row.get(0)?,
-            table: Table { id, kind, columns: Vec::new(), key: Vec::new(), estimated_rows },
+            table: Table { id, kind, incarnation: None, columns: Vec::new(), key: Vec::new(), estimated_rows },
             attributes: Vec::new(),
             is_partitioned: letter == 'p',
             has_heirs: letter != 'p' && row.flag(6),

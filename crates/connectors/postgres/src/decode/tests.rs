@@ -29,7 +29,8 @@ const CODECS: [Codec; 23] = [
 ];
 
 fn decode(codec: Codec, mut row: &[u8]) -> Result<Batch> {
-    let columns = [Column { id: 1, name: "c".to_owned(), ty: codec.logical_type(), source_type: String::new() }];
+    let columns =
+        [Column { id: 1, name: "c".to_owned(), ty: codec.logical_type(), source_type: String::new(), native: None }];
     let mut decoder = Decoder::new(&columns, &[codec]);
     decoder.decode(std::slice::from_mut(&mut row))?;
     decoder.finish()

@@ -21,7 +21,7 @@ pub use watcher::Watcher;
 use watcher::{Crew, Membership, gave_way};
 use waybill_core::{
     Result, Shape,
-    source::{ReadRequest, Reading, Sink},
+    source::{Checkpoint, Continuity, Digests, ReadRequest, Reading, Sink, Wanted},
 };
 
 use crate::{
@@ -176,11 +176,23 @@ impl Reading for TableReading {
         self.plan.estimated_rows
     }
 
-    fn slices(&self) -> usize {
-        self.plan.slices()
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::default()
     }
 
-    async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<()> {
-        self.crew.run(async { Ok(self.read_slice(slice, sink).await?) }).await
+    fn continuity(&self) -> Continuity {
+        Continuity::default()
+    }
+
+    async fn digests(&self) -> Result<Digests> {
+        Ok(Digests::new())
+    }
+
+    async fn choose(&mut self, _: Wanted) -> Result<usize> {
+        Ok(self.plan.slices())
+    }
+
+    async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<Digests> {
+        self.crew.run(async { Ok(self.read_slice(slice, sink).await?) }).await.map(|()| Digests::new())
     }
 }
