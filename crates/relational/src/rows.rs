@@ -1,0 +1,25 @@
+/// Some rows of a table, as SQL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rows {
+    table: String,
+    conditions: Vec<String>,
+}
+
+impl Rows {
+    /// All the rows of a table, given its quoted name.
+    pub fn of(table: impl Into<String>) -> Self {
+        Self { table: table.into(), conditions: Vec::new() }
+    }
+
+    /// Those of them that also meet these conditions. Each must bind at least as tightly as `AND`.
+    #[must_use]
+    pub fn and(&self, conditions: impl IntoIterator<Item = String>) -> Self {
+        Self { table: self.table.clone(), conditions: self.conditions.iter().cloned().chain(conditions).collect() }
+    }
+
+    /// The query that gives `fields` for each.
+    pub fn select(&self, fields: &str) -> String {
+        let restriction = if self.conditions.is_empty() { "" } else { " WHERE " };
+        format!("SELECT {fields} FROM {}{restriction}{}", self.table, self.conditions.join(" AND "))
+    }
+}
