@@ -5,7 +5,10 @@ use std::{fmt, ops::Range, path::PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use waybill_core::{Endpoint, Result};
 
-use crate::variables::{Piece, Variables, pieces};
+use crate::{
+    Project,
+    variables::{Piece, pieces},
+};
 
 /// All that a URL does not allow everywhere.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -25,7 +28,7 @@ impl Address {
     }
 
     /// Fills in the variables, each escaped as its place in the address requires.
-    pub(crate) fn resolve(&self, variables: &Variables) -> Result<Endpoint> {
+    pub(crate) fn resolve(&self, project: &Project) -> Result<Endpoint> {
         let pieces = pieces(&self.template)?;
         let mut address = String::new();
         for (at, piece) in pieces.iter().enumerate() {
@@ -36,7 +39,7 @@ impl Address {
                         Piece::Literal(text) => *text,
                         Piece::Variable(_) => "",
                     });
-                    address += &escape(&variables.require(name)?, &address, &literals.collect::<String>());
+                    address += &escape(&project.required_variable(name)?, &address, &literals.collect::<String>());
                 }
             }
         }

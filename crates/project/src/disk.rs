@@ -9,7 +9,7 @@ use std::{
 
 use waybill_core::{Context, Error, Result};
 
-const MAX_TEXT_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_TEXT_BYTES: u64 = 4 << 20;
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// A file's text with Unix line ends and no byte-order mark, and how to give those back.
@@ -21,6 +21,10 @@ pub(crate) struct TextFile {
 }
 
 impl TextFile {
+    pub fn new(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let subject = format!("cannot read {}", path.display());
@@ -51,7 +55,7 @@ impl TextFile {
         self.text.push_str(lines);
     }
 
-    /// Replaces the file in one step, through a symbolic link if it is one. A private file is for its
+    /// Replaces the file in one durable step, through a symbolic link if it is one. A private file is for its
     /// owner alone; any other keeps its permissions.
     pub fn write(&self, path: &Path, is_private: bool) -> Result<()> {
         let subject = format!("cannot write {}", path.display());
@@ -65,7 +69,8 @@ impl TextFile {
         let mark = if self.has_mark { BYTE_ORDER_MARK } else { "" };
         let text = self.text.replace('\n', if self.has_crlf { "\r\n" } else { "\n" });
         write!(file, "{mark}{text}").and_then(|()| file.as_file().sync_all()).context(&subject)?;
-        file.persist(&path).map(drop).context(&subject)
+        file.persist(&path).context(&subject)?;
+        File::open(folder).and_then(|folder| folder.sync_all()).context(&subject)
     }
 }
 

@@ -8,9 +8,9 @@ use crate::{
     Address, Definition, Problems, Project, ProjectFile, Settings, Warehouse,
     address::replace_passwords,
     disk::{TextFile, take_turn},
+    dotenv::{DOTENV, dotenv_line},
     file::read_settings,
     hide_password,
-    variables::{DOTENV, dotenv_line},
 };
 
 const PREAMBLE: &str = "\
@@ -158,7 +158,7 @@ impl Project {
         replace_passwords(&address.template, |password| {
             let variable = first_free(&stem, |variable| {
                 let is_ours = secrets.iter().any(|(taken, _)| taken == variable);
-                is_ours || self.variables.find(variable).is_some_and(|value| value != password)
+                is_ours || self.variable(variable).ok().flatten().is_some_and(|value| value != password)
             });
             secrets.push((variable.clone(), password.to_owned()));
             format!("${{{variable}}}")

@@ -1,14 +1,16 @@
-//! A project on disk: its `waybill.toml`, its `.env`, and its working files in `.waybill/`.
+//! A project on disk: its `waybill.toml`, its `.env`, its secrets, and its working files in `.waybill/`.
 //!
 //! [`Project`] is the way in. Nothing here prints, and nothing here connects to a source or a destination.
 
 mod address;
 mod disk;
+mod dotenv;
 mod edit;
 mod file;
 pub mod history;
 mod problems;
 mod project;
+mod secrets;
 mod variables;
 mod workdir;
 
@@ -17,4 +19,5 @@ pub use edit::{Added, Draft};
 pub use file::{Definition, ProjectFile, Schedule, Settings, Warehouse};
 pub use problems::Problems;
 pub use project::Project;
+pub use secrets::{HASH_KEY, KeyPlace, SecretStore};
 pub use workdir::{Claim, WorkDir};

@@ -3,15 +3,15 @@ use std::path::{Path, PathBuf};
 use waybill_core::{Context, Endpoint, Error, Result, settings::Integration};
 
 use crate::{
-    Address, Definition, Problems, ProjectFile, Warehouse, WorkDir, disk::TextFile, file::check_environment_name,
-    variables::Variables,
+    Address, Definition, Problems, ProjectFile, SecretStore, Warehouse, WorkDir, disk::TextFile, dotenv::Environment,
+    file::check_environment_name,
 };
 
 /// A folder with, perhaps, a project file; seen through one of its environments.
 pub struct Project {
     dir: PathBuf,
     environment: Option<String>,
-    pub(crate) variables: Variables,
+    pub(crate) clear_variables: Environment,
 }
 
 impl Project {
@@ -25,7 +25,8 @@ impl Project {
             return Err(missing.with_remedy(format!("Name the folder that holds {}.", Self::FILE)).into());
         }
         let dir = dir.canonicalize().context(format!("cannot open {}", dir.display()))?;
-        let project = Self { variables: Variables::load(&dir), environment: environment.map(str::to_owned), dir };
+        let project =
+            Self { clear_variables: Environment::load(&dir), environment: environment.map(str::to_owned), dir };
         if let Some(name) = environment {
             check_environment_name(name)?;
             project.file()?;
@@ -64,17 +65,22 @@ impl Project {
         WorkDir::new(&self.dir, self.environment())
     }
 
+    /// Its encrypted secrets.
+    pub fn secrets(&self) -> SecretStore<'_> {
+        SecretStore::new(&self.clear_variables, &self.dir, self.work_dir())
+    }
+
     /// How to reach an integration's source. Its variables must be set.
     pub fn source(&self, definition: &Definition) -> Result<Endpoint> {
         let Some(address) = &definition.source else {
             return Err(Error::usage("no source is named").with_remedy("Give its address with --from."));
         };
-        Ok(Endpoint { max_connections: definition.settings.max_connections, ..address.resolve(&self.variables)? })
+        Ok(Endpoint { max_connections: definition.settings.max_connections, ..address.resolve(self)? })
     }
 
     /// How to reach a destination. Its variables must be set.
     pub fn destination(&self, warehouse: &Warehouse) -> Result<Endpoint> {
-        Ok(Endpoint { schema: self.schema(warehouse.schema.as_ref())?, ..warehouse.url.resolve(&self.variables)? })
+        Ok(Endpoint { schema: self.schema(warehouse.schema.as_ref())?, ..warehouse.url.resolve(self)? })
     }
 
     /// What the engine is to copy, and under which names.
@@ -89,7 +95,7 @@ impl Project {
     }
 
     fn schema(&self, template: Option<&String>) -> Result<Option<String>> {
-        match template.map(|template| self.variables.expand(template)).transpose()? {
+        match template.map(|template| self.expand(template)).transpose()? {
             Some(schema) if schema.trim().is_empty() => {
                 Err(Error::usage("`schema` is empty").with_remedy("Give its variable a value."))
             }

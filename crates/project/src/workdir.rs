@@ -6,7 +6,8 @@
 //!   history.sqlite           runs and their logs
 //!   locks/<integration>.*
 //!   packages/<integration>/
-//!   env/<name>/              the last three again, for each environment
+//!   secrets.enc              the secret store
+//!   env/<name>/              the last four again, for each environment
 //! ```
 
 use std::{
@@ -24,7 +25,7 @@ const FORMAT: u32 = 1;
 /// Stands for the empty name. No integration's name starts with `_`.
 const UNNAMED: &str = "_unnamed";
 
-/// The working files of one environment. Only [`claim`](Self::claim) brings them into being.
+/// The working files of one environment. Only a [`claim`](Self::claim) or a stored secret brings them into being.
 #[derive(Clone, Debug)]
 pub struct WorkDir {
     top: PathBuf,
@@ -101,7 +102,7 @@ impl WorkDir {
         stated.map_or(Ok(false), |format| check_version(&self.top, format, FORMAT).map(|()| true))
     }
 
-    fn create(&self) -> Result<()> {
+    pub(crate) fn create(&self) -> Result<()> {
         let subject = format!("cannot write to {}", self.top.display());
         DirBuilder::new().recursive(true).mode(0o700).create(self.own.join("locks")).context(&subject)?;
         let _turn = take_turn(&self.top)?;
@@ -129,5 +130,5 @@ pub(crate) fn check_version(path: &Path, found: u32, known: u32) -> Result<()> {
         return Ok(());
     }
     Err(Error::usage(format!("{} has format {found}, and this Waybill knows only format {known}", path.display()))
-        .with_remedy("Upgrade Waybill, or delete it: the warehouse keeps all that a sync needs."))
+        .with_remedy("Upgrade Waybill."))
 }

@@ -5,7 +5,9 @@ mod position;
 mod reader;
 mod schedule;
 mod settings;
+mod table;
 mod tree;
+mod values;
 
 use std::path::Path;
 

@@ -8,18 +8,21 @@ use crate::{Problems, Project};
 const MAX_PROBLEMS: usize = 20;
 const MAX_SHOWN_CHARACTERS: usize = 100;
 /// Keys whose values are no secret.
-const HARMLESS_KEYS: [&str; 15] = [
+const HARMLESS_KEYS: [&str; 18] = [
     "columns",
     "cron",
+    "cursor",
     "disk_budget",
     "every",
     "exclude",
     "hidden_rows",
     "key",
+    "lookback",
     "max_connections",
     "method",
     "mode",
     "naming",
+    "on_schema_change",
     "since",
     "tables",
     "timezone",

@@ -6,11 +6,8 @@ use super::tree::{Entry, Kind, Node, Tree};
 use crate::hide_password;
 
 /// Keys that the project file defines and this version does not carry out, with what to do instead.
-const UNAVAILABLE_KEYS: [(&str, &str); 6] = [
-    ("cursor", "Take it out: each sync reads every row."),
-    ("hash", "Leave those columns out with `exclude`."),
-    ("on_missing", "Take it out: each table mirrors its source."),
-    ("on_schema_change", "Take it out: new tables and columns are always added."),
+const UNAVAILABLE_KEYS: [(&str, &str); 3] = [
+    ("on_missing", "Take it out: `mode` says what becomes of a database's deleted rows."),
     ("options", "Take it out, and put a database's options in its address."),
     ("types", "Take it out, and cast the column in your queries."),
 ];

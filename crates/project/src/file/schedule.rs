@@ -1,18 +1,17 @@
-//! When an integration is meant to run, and how far back it reads.
+//! When an integration is meant to run.
 
 use std::{fmt, time::Duration};
 
 use jiff::{
-    SignedDuration, Span, SpanRelativeTo, Timestamp,
-    civil::DateTime,
+    SignedDuration,
     tz::{self, TimeZone},
 };
-use toml_edit::Value;
 use waybill_core::{Error, Result};
 
 use super::{
     reader::{Reader, Section},
     tree::Node,
+    values::{length_of_time, not_a_length_of_time},
 };
 
 /// When an integration is meant to run.
@@ -62,14 +61,11 @@ impl fmt::Display for Schedule {
 }
 
 fn interval(node: &Node) -> Result<Duration> {
-    let remedy = "Write it as \"15m\", \"6h\" or \"1d\".";
-    let text = node.text().unwrap_or_default().trim().to_lowercase();
-    if text == "continuous" {
-        return Err(Error::usage("= \"continuous\" is not supported by this version of Waybill").with_remedy(remedy));
+    if node.text().is_ok_and(|text| text.trim().eq_ignore_ascii_case("continuous")) {
+        return Err(Error::usage("= \"continuous\" is not supported by this version of Waybill")
+            .with_remedy("Give an interval, such as \"1m\"."));
     }
-    let length = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let length = length.ok().filter(|length| length.as_secs() >= 1).map(SignedDuration::unsigned_abs);
-    length.ok_or_else(|| Error::usage("must be a length of time, from seconds to weeks").with_remedy(remedy))
+    Some(length_of_time(node)?).filter(|length| length.as_secs() >= 1).ok_or_else(not_a_length_of_time)
 }
 
 fn cron_expression(node: &Node) -> Result<String> {
@@ -87,15 +83,4 @@ fn zone_name(node: &Node) -> Result<String> {
         return Ok(name);
     }
     Err(Error::usage("names no time zone").with_remedy("Use an IANA name, such as \"Europe/Paris\"."))
-}
-
-/// A date or a time, bare or in quotes. With no offset it is in UTC.
-pub(super) fn moment(node: &Node) -> Result<Timestamp> {
-    let text = match node.value() {
-        Some(Value::Datetime(bare)) => bare.value().to_string(),
-        _ => node.text().unwrap_or_default().trim().to_owned(),
-    };
-    let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
-    let wrong = |_| Error::usage("must be a date").with_remedy("Write it as 2024-01-31 or 2024-01-31T08:00:00Z.");
-    text.parse::<Timestamp>().or_else(in_utc).map_err(wrong)
 }

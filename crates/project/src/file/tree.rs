@@ -5,6 +5,7 @@ use std::{collections::HashMap, ops::Range};
 use toml_edit::{Item, TableLike, Value};
 use waybill_core::{Error, Result};
 
+use super::table::needs_no_cursor;
 use crate::variables::{Piece, pieces};
 
 /// A TOML table, however it was spelled.
@@ -60,6 +61,9 @@ impl Tree {
             if upper.get(key).is_some_and(|entry| !matches!(entry.value.kind, Kind::Tree(_))) {
                 self.0.retain(|entry| !replaced.contains(&entry.key.as_str()));
             }
+        }
+        if upper.get("method").is_some_and(|method| needs_no_cursor(&method.value)) {
+            self.0.retain(|entry| entry.key != "cursor");
         }
         let places: HashMap<_, _> = self.0.iter().enumerate().map(|(at, entry)| (entry.key.clone(), at)).collect();
         for entry in &upper.0 {

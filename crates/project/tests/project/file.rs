@@ -2,7 +2,7 @@ use std::{path::Path, time::Duration};
 
 use waybill_core::{
     ErrorKind,
-    settings::{HiddenRows, Method, Naming},
+    settings::{HiddenRows, Method, Mode, Naming, OnSchemaChange},
 };
 use waybill_project::{Project, ProjectFile, Schedule, Settings};
 
@@ -81,7 +81,7 @@ fn a_table_inherits_keys_and_cannot_undo_an_exclusion() {
 #[test]
 fn since_may_be_bare_or_quoted_with_or_without_a_time() {
     for spelling in ["2024-01-31", "'2024-01-31'", "2024-01-31 00:00:00", "2024-01-31T01:00:00+01:00"] {
-        let since = settings(&format!("since = {spelling}")).since.unwrap();
+        let since = settings(&format!("since = {spelling}")).selection.defaults.since.unwrap();
         assert_eq!(since.to_string(), "2024-01-31T00:00:00Z", "{spelling}");
     }
 }
@@ -103,12 +103,52 @@ fn all_problems_come_at_once_in_the_file_s_order() {
 
 #[test]
 fn what_this_version_does_not_carry_out_is_refused() {
-    let keys = ["hash = ['a']", "types = { a = 'text' }", "cursor = 'a'", "options = {}", "every = 'continuous'"];
-    let values = ["method = 'cursor'", "method = 'log'", "mode = 'history'", "mode = 'append'", "mode = 'soft_delete'"];
-    for line in keys.iter().chain(&values) {
+    for line in
+        ["types = { a = 'text' }", "options = {}", "on_missing = 'delete'", "every = 'continuous'", "method = 'log'"]
+    {
         assert_refused(&format!("{SHOP}{line}"), "is not supported by this version");
     }
-    assert_refused(&format!("{SHOP}[integrations.shop.table.t]\nhash = ['a']"), "`hash` is not supported");
+    assert_refused(&format!("{SHOP}[integrations.shop.table.t]\ntypes = {{}}"), "`types` is not supported");
+}
+
+#[test]
+fn a_table_s_own_choices_replace_the_integration_s_and_its_hashes_add_to_them() {
+    let read = settings(
+        "cursor = ['changed', 'made']\nsince = 2020-01-01\nlookback = '2 Hours'\nmode = 'history'\nhash = 'ssn'\n\
+         on_schema_change = 'columns_only'\ntable.plain.key = 'id'\n[integrations.shop.table.own]\ncursor = 'id'\n\
+         since = '2024-05-06 07:08'\nlookback = '0s'\nmode = 'soft_delete'\nhash = ['email']\non_schema_change = 'stop'",
+    );
+    let [plain, own] = ["plain", "own"].map(|name| &read.selection.tables[name]);
+    assert_eq!([plain, own].map(|table| table.cursor.join(",")), ["changed,made", "id"]);
+    assert_eq!([plain, own].map(|table| table.since.unwrap().as_second()), [1_577_836_800, 1_714_979_280]);
+    assert_eq!([plain, own].map(|table| table.lookback.unwrap().as_secs()), [7200, 0]);
+    assert_eq!([plain, own].map(|table| table.mode), [Mode::History, Mode::SoftDelete]);
+    assert_eq!([plain, own].map(|table| table.on_schema_change), [OnSchemaChange::ColumnsOnly, OnSchemaChange::Stop]);
+    assert_eq!([plain, own].map(|table| table.hash.join(",")), ["", "email"]);
+    assert_eq!([plain, own].map(|table| table.hash_if_present.join(",")), ["ssn", "ssn"]);
+    assert!(read.hashes() && settings("table.t.hash = 'a'").hashes() && !settings("hash = []").hashes());
+}
+
+#[test]
+fn a_cursor_implies_its_method_and_is_never_ignored() {
+    for (keys, of_all, of_one) in [
+        ("table.t.cursor = 'a'", Method::Auto, Method::Cursor),
+        ("cursor = 'a'\ntable.t.key = 'id'", Method::Cursor, Method::Cursor),
+        ("cursor = 'a'\ntable.t.method = 'auto'", Method::Cursor, Method::Auto),
+        ("method = 'full'\ncursor = 'a'\ntable.t.method = 'cursor'", Method::Full, Method::Cursor),
+    ] {
+        let selection = settings(keys).selection;
+        assert_eq!((selection.defaults.method, selection.tables["t"].method), (of_all, of_one), "{keys}");
+    }
+    for keys in [
+        "method = 'auto'\ncursor = 'a'",
+        "method = 'full'\ntable.t.cursor = 'a'",
+        "table.t.method = 'auto'\ntable.t.cursor = 'a'",
+    ] {
+        assert_refused(&format!("{SHOP}{keys}"), "`cursor` would have no effect");
+    }
+    let overlaid = parse(&format!("{SHOP}cursor = 'a'\n[env.dev.integrations.shop]\nmethod = 'full'"), Some("dev"));
+    assert_eq!(overlaid.integrations[0].settings.selection.defaults.method, Method::Full);
 }
 
 #[test]
@@ -122,6 +162,12 @@ fn bad_values_are_named() {
         ("cron = '0 3 * * *'\nevery = '1h'", "both `every` and `cron`"),
         ("timezone = 'UTC'", "without `cron`"),
         ("since = '01/02/2024'", "`since` must be a date"),
+        ("since = 2024", "`since` must be a date"),
+        ("lookback = 5", "`lookback` must be a length of time"),
+        ("lookback = '-5m'", "`lookback` must be a length of time"),
+        ("cursor = []", "`cursor` is an empty list"),
+        ("mode = 'soft-delete'", "Did you mean `soft_delete`?"),
+        ("on_schema_change = 'fail'", "Use `add` or `columns_only` or `stop`."),
         ("tables = []", "`tables` is an empty list"),
         ("exclude = [1]", "`exclude` must be a list of names"),
         ("max_connections = 0", "from 1 to"),

@@ -4,6 +4,7 @@
 mod edits;
 mod file;
 mod history;
+mod secret_store;
 mod secrets;
 
 use std::{fs, path::PathBuf};
