@@ -6,15 +6,16 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
 from . import contenders, datasets, report
 from .contenders import Contender
-from .datasets import Source
 from .postgres import Server, running_server
 from .processes import BenchError, Usage, progress
 from .scenarios import SCENARIOS, Scenario
+from .trials import Setting
 
 RUNS_TO_JUDGE = 3
 
@@ -42,27 +43,31 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def take_turns(
-    scenario: Scenario, source: Source, tools: list[Contender], runs: int, folder: Path
+    scenario: Scenario, setting: Setting, tools: list[Contender], runs: int
 ) -> dict[str, list[Usage]]:
     """The tools alternate, so that a machine that drifts affects them alike."""
-    turns: dict[str, list[Usage]] = {tool.name: [] for tool in tools}
-    for run in range(1, runs + 1):
-        for tool in tools:
-            label = f"{scenario.name}, turn {run} of {runs}, {tool.name}"
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            try:
-                usage = scenario.turn(tool, source, folder)
-            except (BenchError, OSError) as error:
-                raise BenchError(f"{label}: {error}\nIts files are in {folder}.") from error
-            shutil.rmtree(folder)
-            progress(f"{label}: {usage.wall_seconds:.2f} s, equal to the source")
-            turns[tool.name].append(usage)
-    return turns
+    usages: dict[str, list[Usage]] = {}
+    shutil.rmtree(setting.folder, ignore_errors=True)
+    with ExitStack() as stack:
+        trials = [stack.enter_context(closing(scenario.trial(setting, tool))) for tool in tools]
+        for run in range(1, runs + 1):
+            label = f"{scenario.name}, turn {run} of {runs}"
+            for tool, turns in zip(tools, trials, strict=True):
+                try:
+                    measured = next(turns)
+                except (BenchError, OSError) as error:
+                    where = f"Its files are in {setting.folder}."
+                    raise BenchError(f"{label}, {tool.name}: {error}\n{where}") from error
+                for name, usage in measured.items():
+                    progress(f"{label}, {name}: {usage.wall_seconds:.2f} s, equal to the source")
+                    usages.setdefault(name, []).append(usage)
+    shutil.rmtree(setting.folder)
+    return usages
 
 
 def compare(server: Server, arguments: argparse.Namespace) -> None:
-    peers = ", ".join(f"{name} {version(name)}" for name in ("dlt", "connectorx", "duckdb"))
+    packages = ("dlt", "connectorx", "duckdb", "apitap")
+    peers = ", ".join(f"{name} {version(name)}" for name in packages)
     print(f"{os.cpu_count()} cores; PostgreSQL {server.installation.version()}; {peers}")
     print(f"Scale {arguments.scale:g}; turns of each tool: {arguments.runs}", flush=True)
     judges_speed = arguments.scale == 1 and arguments.runs >= RUNS_TO_JUDGE
@@ -77,15 +82,16 @@ def compare(server: Server, arguments: argparse.Namespace) -> None:
             if not arguments.only or tool.name in arguments.only
         ]
         if tools:
-            source = datasets.prepare(server, scenario.dataset, arguments.scale)
-            turns = take_turns(scenario, source, tools, arguments.runs, cache / "turn")
+            setting = Setting(
+                server, scenario.dataset, arguments.scale, scenario.warehouse, cache / "turn"
+            )
+            turns = take_turns(scenario, setting, tools, arguments.runs)
             print(f"\n{report.render(scenario, turns, judges_speed)}\n", flush=True)
 
 
 def serve(server: Server, arguments: argparse.Namespace) -> None:
-    for scenario in arguments.scenarios:
-        source = datasets.prepare(server, scenario.dataset, arguments.scale)
-        print(f"{scenario.name}: {source.url}", flush=True)
+    for name, dataset in {each.dataset.name: each.dataset for each in arguments.scenarios}.items():
+        print(f"{name}: {datasets.prepare(server, dataset, arguments.scale).url}", flush=True)
     progress("Serving until Ctrl-C")
     signal.pause()
 

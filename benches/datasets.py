@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import digests
+from .digests import Digest
 from .postgres import Server
 from .processes import BenchError, progress
 
@@ -78,9 +79,17 @@ class Source:
     """A data set that is ready to be copied."""
 
     dataset: Dataset
-    url: str
+    server: Server
+    database: str
     # What each table's copy must give for `digests.query`.
-    digests: list[str]
+    digests: list[Digest]
+
+    @property
+    def url(self) -> str:
+        return self.server.url(self.database)
+
+    def sql(self, *statements: str) -> str:
+        return self.server.sql(self.database, *statements)
 
 
 def _fill_lineitem(server: Server, database: str, tables: list[str], scale: float) -> None:
@@ -127,9 +136,13 @@ def prepare(server: Server, dataset: Dataset, scale: float) -> Source:
         kept = {recipe: [server.sql(database, query) for query in queries]}
         # Written last, so that a database that was left half made is made again.
         server.sql("postgres", f"COMMENT ON DATABASE {database} IS '{json.dumps(kept)}'")
-    counts = (f"SELECT count({table}.ctid) FROM {table}" for table in dataset.tables)
-    server.sql(database, *counts, "CHECKPOINT")
-    return Source(dataset, server.url(database), kept[recipe])
+    source = Source(dataset, server, database, [Digest.parse(each) for each in kept[recipe]])
+    warm(source)
+    return source
+
+
+def warm(source: Source) -> None:
+    source.sql(*(f"SELECT count({table}.ctid) FROM {table}" for table in source.dataset.tables))
 
 
 def _generate(server: Server, database: str, dataset: Dataset, scale: float) -> None:

@@ -1,11 +1,8 @@
 """A table's row count and checksum, in SQL that PostgreSQL and DuckDB answer alike."""
 
-import sys
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Literal
-
-from .processes import output_of, script
 
 Dialect = Literal["postgres", "duckdb"]
 
@@ -24,6 +21,21 @@ _SPELLINGS = {
 _HEX_TO_INTEGER = {"postgres": "('x' || {})::bit(60)::bigint", "duckdb": "('0x' || {})::bigint"}
 
 
+@dataclass(frozen=True)
+class Digest:
+    rows: int
+    checksum: int
+
+    @staticmethod
+    def parse(answer: str) -> "Digest":
+        """Reads what `query` gives. The sum of no rows is empty."""
+        rows, _, checksum = answer.partition(" rows with checksum")
+        return Digest(int(rows), int(checksum.strip() or 0))
+
+    def replacing(self, old: "Digest", new: "Digest") -> "Digest":
+        return Digest(self.rows - old.rows + new.rows, self.checksum - old.checksum + new.checksum)
+
+
 def query(dialect: Dialect, table: str, columns: Mapping[str, str]) -> str:
     """Sums a hash of each whole row, so a value that is wrong, or in the wrong row, shows."""
     values = (
@@ -33,8 +45,3 @@ def query(dialect: Dialect, table: str, columns: Mapping[str, str]) -> str:
     row = ", ".join(f"coalesce(({value})::text, '<null>')" for value in values)
     row_hash = _HEX_TO_INTEGER[dialect].format(f"left(md5(concat_ws('|', {row})), 15)")
     return f"SELECT concat(count(*), ' rows with checksum ', sum({row_hash})) FROM {table}"
-
-
-def of_duckdb(file: Path, tables: list[str], columns: Mapping[str, str]) -> list[str]:
-    queries = "\n".join(query("duckdb", table, columns) for table in tables)
-    return output_of([sys.executable, script("duckdb_query"), file], input=queries).splitlines()

@@ -84,6 +84,16 @@ class Server:
             [*command, self.url(database)], env=self.installation.environment, stdin=stdin
         )
 
+    @contextmanager
+    def scratch_database(self, name: str, template: str = "template0") -> Iterator[str]:
+        """A new database, in place of any that a run which was killed left under that name."""
+        drop = f"DROP DATABASE IF EXISTS {name} WITH (FORCE)"
+        self.sql("postgres", drop, f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
+        try:
+            yield name
+        finally:
+            self.sql("postgres", drop)
+
 
 @contextmanager
 def running_server(programs: Path, cache: Path) -> Iterator[Server]:

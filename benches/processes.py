@@ -47,7 +47,9 @@ def output_of(command: Sequence[str | Path], **options: Any) -> str:
     return str(done.stdout).strip()
 
 
-def measure(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Usage:
+def measure(
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], expected_status: int
+) -> Usage:
     """Runs a command in `folder`, which is also its home, so that no user's settings reach it.
 
     Linux counts the parent's memory toward a child's peak, so the harness must stay small.
@@ -74,8 +76,8 @@ def measure(command: Sequence[str], folder: Path, variables: Mapping[str, str]) 
             raise
         wall_seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
+    if process.returncode != expected_status:
         tail = log.read_text(errors="replace")[-4000:]
-        raise BenchError(f"it ended with status {process.returncode}:\n{tail}")
+        raise BenchError(f"its status was {process.returncode}, not {expected_status}:\n{tail}")
     peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Usage(wall_seconds, used.ru_utime + used.ru_stime, peak_bytes / 1e6)

@@ -24,7 +24,7 @@ def render(scenario: Scenario, turns: Mapping[str, list[Usage]], judges_speed: b
             ratio = median(walls[name]) / median(walls[WAYBILL])
             targets = [scenario.must_reach.get(name), scenario.goal.get(name)]
             comparison = [f"{ratio:.2f}x"] + [
-                f"{target:g}x: {_verdict(ratio >= target)}" if target and judges_speed else ""
+                f"{target:.3g}x: {_verdict(ratio >= target)}" if target and judges_speed else ""
                 for target in targets
             ]
         wall = f"{median(walls[name]):.2f} s"

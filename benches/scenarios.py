@@ -1,23 +1,12 @@
 """What is measured, against whom, and what Waybill must reach."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from . import digests
-from .contenders import (
-    DLT,
-    DLT_FOR_LARGE_TABLES,
-    DLT_FOR_MANY_TABLES,
-    DUCKDB_EXTENSION,
-    EXTENSION,
-    WAREHOUSE,
-    Contender,
-)
-from .datasets import EVENTS, LINEITEM, SMALL_TABLES, Dataset, Source
-from .processes import BenchError, Usage, measure
-
-MEGABYTES_WITH_DUCKDB = 1000
+from . import contenders, trials, warehouses
+from .contenders import APITAP, DLT, EXTENSION, Contender
+from .datasets import EVENTS, LINEITEM, SMALL_TABLES, Dataset
+from .trials import FIRST_COPY, SMALLER_TABLE, Trial
 
 
 @dataclass(frozen=True)
@@ -26,23 +15,16 @@ class Scenario:
     name: str
     title: str
     dataset: Dataset
-    # One contender's turn in an empty folder: any set-up, the timed work, and the check.
-    turn: Callable[[Contender, Source, Path], Usage]
-    peers: list[Contender]
-    # For each of these peers, its time divided by Waybill's.
+    trial: Trial
+    # For each of these measurements, its time divided by Waybill's.
     must_reach: Mapping[str, float]
-    goal: Mapping[str, float]
-    memory_limit_megabytes: int = MEGABYTES_WITH_DUCKDB
+    goal: Mapping[str, float] = field(default_factory=dict)
+    peers: Sequence[Contender] = ()
+    warehouse: warehouses.Maker = warehouses.duckdb
 
-
-def first_copy_to_duckdb(contender: Contender, source: Source, folder: Path) -> Usage:
-    usage = measure([contender.program, *contender.arguments(source)], folder, contender.variables)
-    copies = [contender.table_prefix + table for table in source.dataset.tables]
-    found = digests.of_duckdb(folder / WAREHOUSE, copies, source.dataset.columns)
-    for copy, digest, expected in zip(copies, found, source.digests, strict=True):
-        if digest != expected:
-            raise BenchError(f"{copy} has {digest}, but its source has {expected}")
-    return usage
+    @property
+    def memory_limit_megabytes(self) -> int:
+        return 1000 if self.warehouse is warehouses.duckdb else 512
 
 
 SCENARIOS = [
@@ -51,8 +33,8 @@ SCENARIOS = [
         name="lineitem",
         title="TPC-H lineitem, PostgreSQL to DuckDB",
         dataset=LINEITEM,
-        turn=first_copy_to_duckdb,
-        peers=[DLT_FOR_LARGE_TABLES, DUCKDB_EXTENSION],
+        trial=trials.first_copy,
+        peers=[contenders.DLT_FOR_LARGE_TABLES, contenders.DUCKDB_EXTENSION],
         must_reach={DLT: 2.5},
         goal={DLT: 3, EXTENSION: 1},
     ),
@@ -61,8 +43,8 @@ SCENARIOS = [
         name="events",
         title="An application's events, PostgreSQL to DuckDB",
         dataset=EVENTS,
-        turn=first_copy_to_duckdb,
-        peers=[DLT_FOR_LARGE_TABLES, DUCKDB_EXTENSION],
+        trial=trials.first_copy,
+        peers=[contenders.DLT_FOR_LARGE_TABLES, contenders.DUCKDB_EXTENSION],
         must_reach={DLT: 2.5},
         goal={DLT: 3.5},
     ),
@@ -71,9 +53,65 @@ SCENARIOS = [
         name="small-tables",
         title="200 small tables, PostgreSQL to DuckDB",
         dataset=SMALL_TABLES,
-        turn=first_copy_to_duckdb,
-        peers=[DLT_FOR_MANY_TABLES],
+        trial=trials.first_copy,
+        peers=[contenders.DLT_FOR_MANY_TABLES],
         must_reach={DLT: 4},
         goal={DLT: 8},
+    ),
+    Scenario(
+        id="S4",
+        name="unchanged",
+        title="200 small tables again with nothing changed, PostgreSQL to DuckDB",
+        dataset=SMALL_TABLES,
+        trial=trials.nothing_changed,
+        peers=[contenders.DLT_FOR_NEW_ROWS],
+        must_reach={DLT: 10},
+        goal={DLT: 20},
+    ),
+    Scenario(
+        id="S5",
+        name="to-postgres",
+        title="TPC-H lineitem, PostgreSQL to PostgreSQL",
+        dataset=LINEITEM,
+        warehouse=warehouses.postgres,
+        trial=trials.first_copy,
+        peers=[contenders.DLT_TO_POSTGRES, contenders.APITAP_TO_POSTGRES],
+        must_reach={DLT: 2.5},
+        goal={APITAP: 1},
+    ),
+    Scenario(
+        id="S6",
+        name="changed",
+        title="TPC-H lineitem again after 0.1% of its rows changed, PostgreSQL to DuckDB",
+        dataset=LINEITEM,
+        trial=trials.scattered_changes,
+        must_reach={FIRST_COPY: 2.5},
+        goal={FIRST_COPY: 5},
+    ),
+    Scenario(
+        id="K1",
+        name="cursor",
+        title="1,000 changed events by their cursor, PostgreSQL to PostgreSQL",
+        dataset=EVENTS,
+        warehouse=warehouses.postgres,
+        trial=trials.cursor_on_two_sizes,
+        must_reach={SMALLER_TABLE: 1 / 1.25},
+    ),
+    Scenario(
+        id="V1",
+        name="verify-duckdb",
+        title="Verifying the events in DuckDB",
+        dataset=EVENTS,
+        trial=trials.verify_after_copy,
+        must_reach={FIRST_COPY: 1 / 1.5},
+    ),
+    Scenario(
+        id="V2",
+        name="verify-postgres",
+        title="Verifying the events in PostgreSQL",
+        dataset=EVENTS,
+        warehouse=warehouses.postgres,
+        trial=trials.verify_after_copy,
+        must_reach={FIRST_COPY: 1 / 1.5},
     ),
 ]

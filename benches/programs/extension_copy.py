@@ -1,4 +1,4 @@
-"""Copies PostgreSQL tables into a DuckDB file with DuckDB's own extension: URL FILE TABLE..."""
+"""Copies PostgreSQL tables into DuckDB with DuckDB's own extension: URL WAREHOUSE TABLE..."""
 
 import sys
 from importlib.resources import files
@@ -6,11 +6,11 @@ from importlib.resources import files
 import duckdb
 
 
-def main(url: str, file: str, *tables: str) -> None:
+def main(url: str, address: str, *tables: str) -> None:
     package = files("duckdb_extension_postgres_scanner")
     extension = package / f"extensions/v{duckdb.__version__}/postgres_scanner.duckdb_extension"
     settings = {"autoinstall_known_extensions": False, "preserve_insertion_order": False}
-    with duckdb.connect(file, config=settings) as warehouse:
+    with duckdb.connect(address.removeprefix("duckdb:"), config=settings) as warehouse:
         # DuckDB refuses the file unless it carries its makers' signature.
         warehouse.load_extension(str(extension))
         warehouse.execute(f"ATTACH '{url}' AS source (TYPE postgres, READ_ONLY)")
