@@ -3,6 +3,7 @@
 //! Everything here panics when it cannot do its job, which fails the test that asked.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+pub mod binary;
 mod certificates;
 pub mod postgres;
 mod proxy;
