@@ -1,10 +1,11 @@
-//! Real servers, faults and stand-ins for Waybill's tests.
+//! Conformance suites, real servers and faults for Waybill's tests.
 //!
 //! Everything here panics when it cannot do its job, which fails the test that asked.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 pub mod binary;
 mod certificates;
+pub mod conformance;
 pub mod postgres;
 mod proxy;
 mod reading;

@@ -1,0 +1,72 @@
+//! A sync reads no more than it has to.
+
+use super::{BY_CURSOR, MANY, many_rows};
+use crate::conformance::{
+    Change, Route,
+    route::{copy_of, delete, insert, rows_read, update},
+};
+
+/// Kills a first copy once some of it is in the warehouse, out of readers' sight.
+fn interrupt(route: &Route) {
+    route.use_small_packages(true);
+    route.kill("sync", "load.committed", 1);
+    assert_eq!(route.destination.read(&[copy_of("t")]), [None], "readers see half a copy");
+}
+
+fn continues(route: &Route, settings: &str) {
+    let mut rows = many_rows();
+    route.keyed("t", settings, &rows);
+    interrupt(route);
+    let (late, last) = (MANY + 1, format!("id={MANY}"));
+    let set = format!("stamp={late}|v=changed");
+    route.apply("t", &[update("id=1", &set), delete("id=2"), update(&last, &set), insert(format!("0|{late}|new"))]);
+    (rows[0], rows[1]) = (format!("1|{late}|changed"), format!("0|{late}|new"));
+    *rows.last_mut().unwrap() = format!("{MANY}|{late}|changed");
+
+    // What was staged is all that it has to go on.
+    route.delete_working_files();
+    let read = rows_read(&route.sync(), "t");
+    assert!(read < MANY, "it read all {read} rows again");
+    route.expect("t", "id|stamp|v", &rows);
+}
+
+/// It keeps what was loaded, and mends what has changed in that since.
+pub fn an_interrupted_first_copy_continues_while_the_source_changes(route: &Route) {
+    continues(route, "");
+}
+
+/// Rows that were gone before the table was first published leave no trace in its history.
+pub fn an_interrupted_first_copy_with_a_cursor_continues_too(route: &Route) {
+    continues(route, &format!("{BY_CURSOR}\nmode = 'history'"));
+}
+
+/// The rewrite moves unread rows to where the copy has already been.
+pub fn an_interrupted_first_copy_misses_nothing_after_a_rewrite(route: &Route) {
+    let rows = many_rows();
+    route.keyless("t", "", &rows);
+    let third = rows.len() / 3;
+    route.apply("t", &Vec::from_iter((1..=third).map(|id| delete(&format!("id={id}")))));
+    interrupt(route);
+    route.apply("t", &[Change::Rewrite]);
+    route.sync();
+    route.expect("t", "id|stamp|v", &rows[third..]);
+}
+
+/// With no change it reads no row, even with none of its working files.
+pub fn a_sync_reads_little_if_little_has_changed(route: &Route) {
+    let mut rows = many_rows();
+    route.keyed("keyed", "mode = 'history'", &rows);
+    route.keyless("keyless", "", &rows);
+    assert_eq!(rows_read(&route.sync(), "keyless"), MANY);
+    route.delete_working_files();
+    let unchanged = route.sync();
+    assert_eq!(["keyed", "keyless"].map(|table| rows_read(&unchanged, table)), [0, 0]);
+
+    route.apply("keyless", &[update("id=1", "v=changed")]);
+    let changed = route.sync();
+    assert_eq!(rows_read(&changed, "keyed"), 0);
+    assert!((1..MANY / 2).contains(&rows_read(&changed, "keyless")), "{changed}");
+    route.expect("keyed", "id|stamp|v", &rows);
+    rows[0] = "1|1|changed".to_owned();
+    route.expect("keyless", "id|stamp|v", &rows);
+}

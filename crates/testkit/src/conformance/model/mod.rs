@@ -1,0 +1,219 @@
+//! The model test: random writes, schema changes, syncs and faults, with a look at the warehouse after each run.
+
+mod application;
+mod comparison;
+mod reference;
+mod subject;
+
+use std::{
+    env,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use fastrand::Rng;
+use waybill_core::{
+    fault::POINTS,
+    settings::{Method, Mode},
+};
+
+use self::{
+    application::{Application, Habit, ID, STAMP},
+    reference::Rules,
+    subject::Subject,
+};
+use super::{
+    Route,
+    route::{copy_of, entry, fault},
+};
+use crate::binary::pluck;
+
+const SEED_VARIABLE: &str = "WAYBILL_TEST_SEED";
+
+/// What a round does, once the applications have written.
+#[derive(Clone, Copy, Debug)]
+enum Move {
+    Sync,
+    Resync,
+    /// A command that is killed at a failpoint.
+    Kill(&'static str, &'static str),
+    /// A sync with a passing fault at a failpoint, such as a lost reply.
+    Stumble(&'static str),
+    /// `extract`, whose packages are left to wait.
+    Extract,
+    /// `extract` and `load`, each so many times.
+    ByHand(usize),
+    /// `extract`, a `load` that is killed, and another.
+    KillLoad,
+    DeleteWorkingFiles,
+    Repair,
+}
+
+/// Runs the model with so many seeds, which differ from one `test` to another, or with the one that
+/// `WAYBILL_TEST_SEED` names.
+pub fn run(route: impl Fn() -> Route, method: Method, test: &str, seeds: u64) {
+    let mut hasher = DefaultHasher::new();
+    test.hash(&mut hasher);
+    let first = hasher.finish() % 1_000_000;
+    let chosen = env::var(SEED_VARIABLE).ok().map(|seed| seed.parse().expect("the seed is a number"));
+    for seed in chosen.map_or(first..first + seeds, |seed| seed..seed + 1) {
+        eprintln!("{SEED_VARIABLE}={seed}");
+        Model::new(route(), method, Rng::with_seed(seed)).play();
+    }
+}
+
+/// A table of each mode, with a key and without, all in one integration.
+struct Model {
+    route: Route,
+    subjects: Vec<Subject>,
+    random: Rng,
+}
+
+impl Model {
+    fn new(route: Route, method: Method, mut random: Rng) -> Self {
+        let method_settings = match method {
+            Method::Auto => String::new(),
+            Method::Full => "method = 'full'".to_owned(),
+            Method::Cursor => format!("method = 'cursor'\ncursor = '{STAMP}'"),
+        };
+        let mut subjects = Vec::new();
+        for mode in [Mode::Mirror, Mode::SoftDelete, Mode::History, Mode::Append] {
+            for is_keyed in [true, false] {
+                let habit = match (is_keyed, method, mode) {
+                    (true, ..) => Habit::Keyed,
+                    (false, Method::Cursor, Mode::Append) => Habit::OnlyAdds,
+                    (false, Method::Cursor, _) => continue,
+                    (false, ..) => Habit::Keyless,
+                };
+                let name = format!("{mode}_{}", if is_keyed { "keyed" } else { "keyless" });
+                let mut application = Application::new(habit, random.fork());
+                let rows = application.fill();
+                let columns = Vec::from_iter(application.table.columns.iter().map(|column| (&*column.name, column.ty)));
+                let key: &[&str] = if is_keyed { &[ID] } else { &[] };
+                route.create(&name, &columns, key, &format!("mode = '{mode}'\n{method_settings}"), &rows);
+                let rules = Rules { mode, is_keyed, follows_renames: route.source.abilities().shows_renames };
+                subjects.push(Subject::new(name, application, method, rules));
+            }
+        }
+        Self { route, subjects, random }
+    }
+
+    fn play(mut self) {
+        let mut moves = Vec::from(POINTS.map(|point| Move::Kill("sync", point)));
+        moves.extend([Move::Sync, Move::Sync, Move::Resync, Move::Kill("resync", "load.committed")]);
+        moves.extend([Move::Stumble("load.committed"), Move::Stumble(self.random.choice(passing_points()).unwrap())]);
+        moves.extend([Move::Extract, Move::ByHand(self.random.usize(1..=2)), Move::KillLoad]);
+        moves.extend([Move::DeleteWorkingFiles, Move::Repair]);
+        self.random.shuffle(&mut moves);
+        for next in moves.into_iter().chain([Move::Sync]) {
+            self.route.use_small_packages(self.random.u8(..3) != 0);
+            self.make(next);
+            self.write();
+        }
+        let staging = self.route.destination.tables().into_iter().find(|table| table.starts_with("_wb_stage"));
+        assert_eq!(staging, None, "a finished sync left a staging table");
+    }
+
+    fn write(&mut self) {
+        for subject in &mut self.subjects {
+            self.route.apply(&subject.name, &subject.application.work());
+        }
+    }
+
+    fn make(&mut self, next: Move) {
+        match next {
+            Move::Sync => self.sync("sync", ""),
+            Move::Resync => self.sync("resync", ""),
+            Move::Kill(command, point) => {
+                let kill = self.fault_at(point, "return(kill)");
+                self.sync(command, &kill);
+            }
+            Move::Stumble(point) => {
+                let stumble = self.fault_at(point, "1*return(transient)");
+                self.sync("sync", &stumble);
+            }
+            Move::Extract => self.extract(),
+            Move::ByHand(times) => {
+                for _ in 0..times {
+                    self.extract();
+                    self.write();
+                }
+                (0..times).for_each(|_| self.load(""));
+            }
+            Move::KillLoad => {
+                self.extract();
+                let point = self.random.choice(["load.staged", "load.published", "load.committed"]).unwrap();
+                let kill = self.fault_at(point, "return(kill)");
+                self.load(&kill);
+                self.load("");
+            }
+            Move::DeleteWorkingFiles => {
+                if self.route.project.path(".waybill").exists() {
+                    self.route.delete_working_files();
+                }
+                self.subjects.iter_mut().for_each(Subject::doubt_pending);
+            }
+            Move::Repair => {
+                self.sync("sync", "");
+                self.route.run("verify --repair").exits(0);
+                self.subjects.iter_mut().for_each(|subject| subject.was_read(true, true));
+                self.look(true);
+            }
+        }
+    }
+
+    /// Mostly the first few passes, since a run with little to do has no more.
+    fn fault_at(&mut self, point: &str, action: &str) -> String {
+        let most = if point == "load.finished" { 0 } else { self.random.choice([1, 4, 12]).unwrap() };
+        fault(point, self.random.usize(..=most), action)
+    }
+
+    /// Runs a command that must succeed unless it is killed, and says whether it finished.
+    fn run(&self, command: &str, faults: &str) -> bool {
+        let ran = self.route.run_with(command, faults);
+        assert!(ran.code == Some(0) || (ran.code.is_none() && faults.contains("kill")), "{ran}");
+        ran.code.is_some()
+    }
+
+    fn sync(&mut self, command: &str, faults: &str) {
+        let (is_finished, is_resync) = (self.run(command, faults), command == "resync");
+        self.subjects.iter_mut().for_each(|subject| subject.was_read(is_finished, is_resync));
+        self.look(is_finished);
+        if is_finished {
+            self.verify();
+        }
+    }
+
+    fn extract(&mut self) {
+        self.run("extract", "");
+        for subject in &mut self.subjects {
+            subject.doubt_pending();
+            subject.was_read(true, false);
+        }
+    }
+
+    fn load(&mut self, faults: &str) {
+        let is_finished = self.run("load", faults);
+        self.look(is_finished);
+    }
+
+    fn look(&mut self, is_finished: bool) {
+        let names = Vec::from_iter(self.subjects.iter().map(|subject| copy_of(&subject.name)));
+        for (subject, found) in self.subjects.iter_mut().zip(self.route.destination.read(&names)) {
+            subject.expect(found.as_ref(), is_finished);
+        }
+    }
+
+    fn verify(&self) {
+        let ran = self.route.run("verify");
+        for subject in &self.subjects {
+            let found = pluck(&[entry(&ran, &subject.name)].into(), &["missing", "changed", "behind", "extra"]);
+            assert_eq!(found, [format!("0|0|0|{}", subject.ghosts())], "{}: {ran}", subject.name);
+        }
+        ran.exits(if self.subjects.iter().any(|subject| subject.ghosts() > 0) { 3 } else { 0 });
+    }
+}
+
+/// The failpoints where a run tries again. At the last, it has nothing left to try.
+fn passing_points() -> Vec<&'static str> {
+    POINTS.into_iter().filter(|point| *point != "load.finished").collect()
+}

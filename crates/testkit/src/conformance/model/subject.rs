@@ -1,0 +1,95 @@
+//! One table of the model test: what its source holds, and what the warehouse may.
+
+use waybill_core::settings::Method;
+
+use super::{
+    super::Contents,
+    application::{Application, Snapshot},
+    comparison::compare,
+    reference::{Reference, Rules},
+};
+
+/// A reading that the warehouse has not been seen to take.
+struct Pending {
+    number: usize,
+    snapshot: Snapshot,
+    /// Otherwise it may have been cut short, or have given way to a later one.
+    is_certain: bool,
+    /// Whether it must see deletes, whatever the method.
+    is_whole: bool,
+}
+
+pub struct Subject {
+    pub name: String,
+    pub application: Application,
+    method: Method,
+    rules: Rules,
+    reference: Reference,
+    pending: Vec<Pending>,
+    readings: usize,
+}
+
+impl Subject {
+    pub fn new(name: String, application: Application, method: Method, rules: Rules) -> Self {
+        Self { name, application, method, rules, reference: Reference::default(), pending: Vec::new(), readings: 0 }
+    }
+
+    /// Notes a command that read the source as it is now, or may have.
+    pub fn was_read(&mut self, is_certain: bool, is_whole: bool) {
+        self.readings += 1;
+        let (number, snapshot) = (self.readings, self.application.table.clone());
+        self.pending.push(Pending {
+            number,
+            snapshot,
+            is_certain,
+            is_whole: is_whole || self.method != Method::Cursor,
+        });
+    }
+
+    /// Notes that the readings which wait may never be loaded.
+    pub fn doubt_pending(&mut self) {
+        self.pending.iter_mut().for_each(|pending| pending.is_certain = false);
+    }
+
+    /// Expects the table to have taken whole readings in order, and all that are certain if `is_finished`.
+    pub fn expect(&mut self, found: Option<&Contents>, is_finished: bool) {
+        let Some((reference, left)) = self.explain(&self.reference, &self.pending, found, is_finished) else {
+            let certain = self.pending.iter().filter(|pending| pending.is_certain && is_finished);
+            let plainest = certain.fold(self.reference.clone(), |reference, pending| {
+                let is_whole = pending.is_whole || !reference.has_columns_of(&pending.snapshot);
+                reference.after(self.rules, &pending.snapshot, pending.number, is_whole)
+            });
+            let (difference, readings) = (compare(self.rules, &plainest, found).unwrap_err(), self.pending.len());
+            panic!("no choice among {readings} readings explains {}. By the plainest, {difference}", self.name);
+        };
+        self.reference = reference;
+        self.pending.drain(..self.pending.len() - left);
+    }
+
+    /// Finds a table that these readings can lead to and that equals `found`, and says how many are then left.
+    fn explain(
+        &self,
+        reference: &Reference,
+        pending: &[Pending],
+        found: Option<&Contents>,
+        is_finished: bool,
+    ) -> Option<(Reference, usize)> {
+        if (pending.is_empty() || !is_finished) && compare(self.rules, reference, found).is_ok() {
+            return Some((reference.clone(), pending.len()));
+        }
+        let (next, rest) = pending.split_first()?;
+        let taken = |sees_deletes| {
+            let after = reference.clone().after(self.rules, &next.snapshot, next.number, sees_deletes);
+            self.explain(&after, rest, found, is_finished)
+        };
+        let may_miss_deletes = !next.is_whole && reference.has_columns_of(&next.snapshot);
+        let skipped = (!next.is_certain).then(|| self.explain(reference, rest, found, is_finished)).flatten();
+        skipped.or_else(|| may_miss_deletes.then(|| taken(false)).flatten()).or_else(|| taken(true))
+    }
+
+    /// Just after a sync: the current rows that the source has deleted, unseen by a cursor.
+    pub fn ghosts(&self) -> usize {
+        self.reference.versions.iter().filter(|version| version.to.is_none()).count()
+            - self.application.table.rows.len()
+    }
+}
