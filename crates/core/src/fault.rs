@@ -2,6 +2,7 @@
 //!
 //! With it, the `fail` crate's `FAILPOINTS` variable chooses: `NAME=return(kill)` ends the process
 //! there as `kill -9` would, and `NAME=return(transient)` or `NAME=return(failed)` gives such an error.
+//! `source.tiny_slices=return` has sources cut even a small table into several slices.
 
 use crate::Result;
 
@@ -25,8 +26,7 @@ pub fn point(name: &'static str) -> Result<()> {
 
     use crate::Error;
 
-    static READ_ENVIRONMENT: std::sync::Once = std::sync::Once::new();
-    READ_ENVIRONMENT.call_once(|| std::mem::forget(fail::FailScenario::setup()));
+    read_environment();
     debug_assert!(POINTS.contains(&name), "{name} is missing from POINTS");
 
     let fault = fail::eval(name, |how| {
@@ -45,4 +45,24 @@ pub fn point(name: &'static str) -> Result<()> {
 #[inline]
 pub fn point(_name: &'static str) -> Result<()> {
     Ok(())
+}
+
+/// The size of a slice, in any unit, for a source that is about to read `whole`. It is `usual` unless a test asked.
+#[cfg(feature = "failpoints")]
+pub fn slice_size(usual: usize, whole: usize) -> usize {
+    read_environment();
+    fail::eval("source.tiny_slices", |_| whole.div_ceil(3).max(1)).unwrap_or(usual)
+}
+
+/// The size of a slice, in any unit, for a source that is about to read `whole`. It is `usual` unless a test asked.
+#[cfg(not(feature = "failpoints"))]
+#[inline]
+pub fn slice_size(usual: usize, _whole: usize) -> usize {
+    usual
+}
+
+#[cfg(feature = "failpoints")]
+fn read_environment() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| std::mem::forget(fail::FailScenario::setup()));
 }
