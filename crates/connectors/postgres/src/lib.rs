@@ -11,23 +11,29 @@ mod failure;
 mod read;
 mod source;
 mod sql;
+mod warehouse;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use address::Environment;
 pub use source::PostgresSource;
+pub use warehouse::PostgresWarehouse;
 use waybill_core::Connector;
+use waybill_sql::SqlDestination;
 
 const EXAMPLE: &str = "postgres://USER:PASSWORD@HOST:PORT/DATABASE";
 
-/// PostgreSQL as a source.
+/// PostgreSQL as a source, and as a destination.
 pub const CONNECTOR: Connector = Connector {
     name: "postgres",
     aliases: &["postgresql"],
     example: EXAMPLE,
     tested_against: "PostgreSQL 15",
     source: Some(|endpoint| Ok(Arc::new(PostgresSource::new(endpoint, &Environment::of_process())?))),
-    destination: None,
+    destination: Some(|endpoint| {
+        let driver = PostgresWarehouse::new(endpoint, &Environment::of_process())?;
+        Ok(Arc::new(SqlDestination::new(driver, endpoint.schema.clone())))
+    }),
 };
 
 /// No lock in this crate guards a change of several steps, so a poisoned one is still sound.

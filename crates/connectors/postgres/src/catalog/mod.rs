@@ -4,7 +4,7 @@
 mod identity;
 mod rights;
 mod storage;
-mod types;
+pub mod types;
 
 use std::collections::HashMap;
 

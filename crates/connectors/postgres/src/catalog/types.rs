@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// PostgreSQL's first version in which an interval can be infinite.
-const INFINITE_INTERVALS_SINCE: u32 = 17;
+pub const INFINITE_INTERVALS_SINCE: u32 = 17;
 
 /// A column's type, with the number that holds its length or precision (-1 for none).
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ const HEADER_BYTES: usize = 5;
 /// The server cannot build a longer message.
 const MAX_MESSAGE_BYTES: usize = (1 << 30) + HEADER_BYTES;
 /// The signature, no flags and no extension.
-const FILE_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const FILE_TRAILER: &[u8] = b"\xff\xff";
+pub const FILE_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const FILE_TRAILER: &[u8] = b"\xff\xff";
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// The server writes 8 kB at a time. A reader that keeps up pauses for this long, to take a few dozen writes at once.

@@ -12,7 +12,7 @@ mod socket;
 
 use std::str::FromStr;
 
-pub use copy::CopyOut;
+pub use copy::{CopyOut, FILE_HEADER, FILE_TRAILER};
 pub use link::Link;
 pub use pool::{Lease, Pool};
 pub use server::Server;

@@ -103,6 +103,11 @@ impl Pool {
         connection.map(Some)
     }
 
+    /// Closes the connections that are not on loan.
+    pub fn close_idle(&self) {
+        lock(&self.idle).clear();
+    }
+
     async fn learn_limit(&self) -> Outcome<usize> {
         let first = self.connect().await?;
         let allowed = first.server.connection_limit.unwrap_or(usize::MAX).clamp(1, self.max_connections);
@@ -142,7 +147,12 @@ impl Lease {
     /// Ends its transaction, and keeps it for the next borrower if it is sound.
     pub async fn give_back(mut self) {
         if self.connection.wire.execute("ROLLBACK").await.is_ok() {
-            lock(&self.pool.idle).push(self.connection);
+            self.put_back();
         }
+    }
+
+    /// Keeps it for the next borrower. It must be sound, and have no transaction.
+    pub fn put_back(self) {
+        lock(&self.pool.idle).push(self.connection);
     }
 }

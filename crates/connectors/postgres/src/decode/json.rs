@@ -4,7 +4,7 @@ use waybill_core::{source::Oddity, text};
 
 use super::{Unfit, variable::copy};
 
-const JSONB_VERSION: u8 = 1;
+pub const JSONB_VERSION: u8 = 1;
 
 pub fn copy_jsonb(field: &[u8], out: &mut Vec<u8>) -> Result<(), Unfit> {
     copy(field.strip_prefix(&[JSONB_VERSION]).ok_or(Unfit::Garbled)?, out)

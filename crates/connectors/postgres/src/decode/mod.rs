@@ -23,6 +23,8 @@ use arrow::{
 };
 pub use codec::{Codec, Members};
 use fixed::{Booleans, Intervals, Primitives, Uuids, exactly};
+pub use json::JSONB_VERSION;
+pub use temporal::{DAYS_FROM_1970_TO_2000, MICROS_FROM_1970_TO_2000};
 use variable::Variable;
 use waybill_core::{
     Column, Error, LogicalType, Result,

@@ -4,8 +4,8 @@ use waybill_core::{source::Oddity, text};
 
 use super::{Unfit, fixed::exactly};
 
-const DAYS_FROM_1970_TO_2000: i32 = 10_957;
-const MICROS_FROM_1970_TO_2000: i64 = DAYS_FROM_1970_TO_2000 as i64 * 86_400_000_000;
+pub const DAYS_FROM_1970_TO_2000: i32 = 10_957;
+pub const MICROS_FROM_1970_TO_2000: i64 = DAYS_FROM_1970_TO_2000 as i64 * 86_400_000_000;
 
 #[derive(Default)]
 pub struct Interval {

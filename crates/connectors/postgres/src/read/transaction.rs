@@ -23,20 +23,26 @@ const SETTINGS: [(&str, u32); 11] = [
     ("bytea_output = hex", 0),
 ];
 
-/// Statements that start the transaction, and leave its snapshot for the first query to take.
-pub fn begin(server: &Server, hidden_rows: HiddenRows) -> String {
+/// Those of the settings that a server has, and those that hang on what it is like.
+pub fn settings(server: &Server) -> Vec<&'static str> {
     let mut settings: Vec<_> =
         SETTINGS.iter().filter(|(_, since)| server.major_version >= *since).map(|(setting, _)| *setting).collect();
-    settings.push(match hidden_rows {
-        // Off does not lift the policies: it fails a query that they would apply to.
-        HiddenRows::Fail => "row_security = off",
-        HiddenRows::Skip => "row_security = on",
-    });
     // Asked for UTF-8, such a server would fail the whole table on the first value that is not.
     settings.push(if server.is_sql_ascii { "client_encoding = SQL_ASCII" } else { "client_encoding = UTF8" });
     if server.major_version >= 14 && server.runs_on_linux {
         // Otherwise a query that is sending nothing outlives its connection. Some systems refuse the setting.
         settings.push("client_connection_check_interval = '500ms'");
     }
+    settings
+}
+
+/// Statements that start the transaction, and leave its snapshot for the first query to take.
+pub fn begin(server: &Server, hidden_rows: HiddenRows) -> String {
+    let mut settings = settings(server);
+    settings.push(match hidden_rows {
+        // Off does not lift the policies: it fails a query that they would apply to.
+        HiddenRows::Fail => "row_security = off",
+        HiddenRows::Skip => "row_security = on",
+    });
     format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL {};", settings.join("; SET LOCAL "))
 }

@@ -13,3 +13,4 @@ mod snapshots;
 mod standby;
 mod support;
 mod types;
+mod warehouse;
