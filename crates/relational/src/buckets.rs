@@ -52,6 +52,11 @@ impl Checksums {
         *sum = sum.wrapping_add(hash);
     }
 
+    /// How many scopes have rows.
+    pub fn scopes(&self) -> usize {
+        self.0.len()
+    }
+
     /// The digests of the scopes that have rows.
     pub fn finish(self) -> Digests {
         self.0.into_iter().collect()

@@ -17,6 +17,12 @@ impl Rows {
         Self { table: self.table.clone(), conditions: self.conditions.iter().cloned().chain(conditions).collect() }
     }
 
+    /// The same rows, with the table named in another way, such as with a hint.
+    #[must_use]
+    pub fn through(&self, table: impl Into<String>) -> Self {
+        Self { table: table.into(), conditions: self.conditions.clone() }
+    }
+
     /// The query that gives `fields` for each.
     pub fn select(&self, fields: &str) -> String {
         let restriction = if self.conditions.is_empty() { "" } else { " WHERE " };

@@ -9,34 +9,30 @@ use arrow::{
     },
     datatypes::DataType,
 };
-use rusqlite::{Row, types::ValueRef};
+use rusqlite::types::ValueRef;
 use waybill_core::{
     LogicalType,
-    source::{Batch, OddValue, Oddity},
+    source::{Batch, OddValue, Oddity, Scope},
 };
 
-use crate::{encoding::Encoding, survey::Form, values};
+use crate::{survey::Form, values};
 
 /// What a number takes, or the offset and validity of anything else, rounded up.
 const BYTES_PER_VALUE: usize = 8;
 
 pub struct BatchBuilder {
     columns: Vec<ColumnBuilder>,
-    encoding: Encoding,
-    scratch: Vec<u8>,
+    scopes: Vec<Scope>,
     odd_values: Vec<OddValue>,
-    rows: usize,
     bytes: usize,
 }
 
 impl BatchBuilder {
-    pub fn new(forms: &[Form], encoding: Encoding) -> Self {
+    pub fn new(forms: &[Form]) -> Self {
         Self {
             columns: forms.iter().map(ColumnBuilder::new).collect(),
-            encoding,
-            scratch: Vec::new(),
+            scopes: Vec::new(),
             odd_values: Vec::new(),
-            rows: 0,
             bytes: 0,
         }
     }
@@ -46,9 +42,8 @@ impl BatchBuilder {
         self.bytes
     }
 
-    pub fn append(&mut self, row: &Row) -> rusqlite::Result<()> {
-        for (column, builder) in self.columns.iter_mut().enumerate() {
-            let value = self.encoding.decode(row.get_ref(column)?, &mut self.scratch);
+    pub fn append<'a>(&mut self, values: impl Iterator<Item = ValueRef<'a>>, scope: Scope) {
+        for (column, (builder, value)) in self.columns.iter_mut().zip(values).enumerate() {
             if let Some(bytes) = builder.append(value) {
                 self.bytes += BYTES_PER_VALUE + bytes;
                 continue;
@@ -56,20 +51,21 @@ impl BatchBuilder {
             builder.append_null();
             self.bytes += BYTES_PER_VALUE;
             if !matches!(value, ValueRef::Null) {
-                let odd = odd_value(value, self.rows, column);
+                let odd = odd_value(value, self.scopes.len(), column);
                 self.bytes += size_of::<OddValue>() + odd.text.len();
                 self.odd_values.push(odd);
             }
         }
-        self.rows += 1;
-        Ok(())
+        self.scopes.push(scope);
+        self.bytes += size_of::<Scope>();
     }
 
     /// Takes the rows out.
     pub fn finish(&mut self) -> Batch {
         self.bytes = 0;
         let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect();
-        Batch { columns, rows: mem::take(&mut self.rows), odd_values: mem::take(&mut self.odd_values) }
+        let scopes = mem::take(&mut self.scopes);
+        Batch { columns, rows: scopes.len(), scopes: Some(scopes.into()), odd_values: mem::take(&mut self.odd_values) }
     }
 }
 

@@ -7,14 +7,26 @@ use crate::{database::Session, declared, errors::Explain};
 
 /// `PRAGMA table_xinfo` marks a virtual table's own columns so, which `SELECT *` leaves out.
 const HIDDEN: i64 = 1;
-const ORDINARY: i64 = 0;
 
-/// A table, and what SQLite guarantees about it.
 pub struct Definition {
     pub table: Table,
     pub is_without_rowid: bool,
-    /// The ids of the columns whose values SQLite holds to the declared type.
-    pub enforced: Vec<u32>,
+}
+
+impl Definition {
+    /// A name for the rowid, if the table has one and its columns have not taken them all.
+    pub fn rowid(&self) -> Option<&'static str> {
+        let is_free = |name: &&str| !self.table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+        let has_rowid = self.table.kind == TableKind::Table && !self.is_without_rowid;
+        ["rowid", "_rowid_", "oid"].into_iter().find(is_free).filter(|_| has_rowid)
+    }
+
+    /// The column that holds the rowid.
+    pub fn rowid_alias(&self) -> Option<&Column> {
+        let is_alias =
+            |column: &&Column| self.table.key == [&*column.name] && column.source_type.eq_ignore_ascii_case("INTEGER");
+        self.table.columns.iter().find(is_alias)
+    }
 }
 
 /// A row of `PRAGMA table_list`.
@@ -22,7 +34,6 @@ struct Entry {
     name: String,
     kind: TableKind,
     is_without_rowid: bool,
-    is_strict: bool,
 }
 
 /// All tables and views. A view that SQLite cannot make sense of has no columns, and fails when it is read.
@@ -59,7 +70,7 @@ fn list(connection: &Connection, only: Option<&str>) -> rusqlite::Result<Vec<Ent
         let (name, kind) = (text(row, "name")?, text(row, "type")?);
         if kind != "shadow" && !name.to_ascii_lowercase().starts_with("sqlite_") {
             let kind = if kind == "table" { TableKind::Table } else { TableKind::View };
-            entries.push(Entry { name, kind, is_without_rowid: row.get("wr")?, is_strict: row.get("strict")? });
+            entries.push(Entry { name, kind, is_without_rowid: row.get("wr")? });
         }
         Ok(())
     };
@@ -73,31 +84,27 @@ fn list(connection: &Connection, only: Option<&str>) -> rusqlite::Result<Vec<Ent
 impl Entry {
     fn without_columns(&self) -> Table {
         let id = TableId::new(&self.name);
-        Table { id, kind: self.kind, columns: Vec::new(), key: Vec::new(), estimated_rows: None }
+        Table { id, kind: self.kind, incarnation: None, columns: Vec::new(), key: Vec::new(), estimated_rows: None }
     }
 
     fn describe(&self, connection: &Connection) -> rusqlite::Result<Definition> {
-        let (mut table, mut key, mut enforced) = (self.without_columns(), Vec::new(), Vec::new());
+        let (mut table, mut key) = (self.without_columns(), Vec::new());
         connection.pragma(Some("main"), "table_xinfo", self.name.as_str(), |row| {
             let (visibility, place_in_key): (i64, i64) = (row.get("hidden")?, row.get("pk")?);
             if visibility == HIDDEN {
                 return Ok(());
             }
             let (id, name, source_type) = (row.get::<_, u32>("cid")? + 1, text(row, "name")?, text(row, "type")?);
-            let ty = declared::logical_type(&source_type);
+            let ty = declared::logical_type(&source_type).unwrap_or(LogicalType::Text);
             if place_in_key > 0 {
                 key.push((place_in_key, name.clone()));
             }
-            // Before SQLite 3.51, STRICT did not apply to generated columns.
-            if self.is_strict && visibility == ORDINARY && ty.is_some() {
-                enforced.push(id);
-            }
-            table.columns.push(Column { id, name, ty: ty.unwrap_or(LogicalType::Text), source_type });
+            table.columns.push(Column { id, name, ty, source_type, native: None });
             Ok(())
         })?;
         key.sort();
         table.key = key.into_iter().map(|(_, name)| name).collect();
-        Ok(Definition { table, is_without_rowid: self.is_without_rowid, enforced })
+        Ok(Definition { table, is_without_rowid: self.is_without_rowid })
     }
 }
 

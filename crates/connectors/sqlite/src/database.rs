@@ -7,7 +7,7 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -63,8 +63,8 @@ impl Database {
         let session = self.begin(wanted).map_err(|error| error.about(self.path.display()))?;
         let outcome = work(&session);
         // First, because a file that changed under the reader can also look damaged.
-        session.check_unchanged().map_err(|error| error.about(self.path.display()))?;
-        if session.is_reusable.get() && session.connection.execute_batch("ROLLBACK").is_ok() {
+        session.release()?;
+        if session.is_reusable.get() && session.connection.is_autocommit() {
             *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(session);
         }
         outcome
@@ -79,6 +79,7 @@ impl Database {
         };
         session.connection.progress_handler(CANCEL_INTERVAL, Some(move || wanted.strong_count() == 0)).explain()?;
         session.connection.execute_batch(BEGIN).explain()?;
+        session.is_reading.set(true);
         Ok(session)
     }
 }
@@ -91,6 +92,7 @@ pub struct Session {
     file: Metadata,
     takes_locks: bool,
     is_reusable: Cell<bool>,
+    is_reading: Cell<bool>,
 }
 
 impl Session {
@@ -100,7 +102,14 @@ impl Session {
         let uri = format!("file:{name}?immutable={}", !takes_locks);
         let connection = Connection::open_with_flags(uri, READ_ONLY)?;
         connection.busy_timeout(LOCK_WAIT)?;
-        Ok(Self { connection, path, file, takes_locks, is_reusable: Cell::new(takes_locks) })
+        Ok(Self {
+            connection,
+            path,
+            file,
+            takes_locks,
+            is_reusable: Cell::new(takes_locks),
+            is_reading: Cell::new(false),
+        })
     }
 
     /// The file's canonical path.
@@ -111,6 +120,24 @@ impl Session {
     /// Keeps later jobs from getting this connection.
     pub fn retire(&self) {
         self.is_reusable.set(false);
+    }
+
+    /// Tells this file from one that was put in its place, and from itself before a change to its schema, which can
+    /// alter any row. Restoring a backup through SQLite counts as such a change.
+    pub fn edition(&self) -> rusqlite::Result<String> {
+        let schema: i64 = self.connection.pragma_query_value(None, "schema_version", |row| row.get(0))?;
+        let born = self.file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Ok(format!("{} {} {schema}", self.file.ino(), born.unwrap_or_default().as_nanos()))
+    }
+
+    /// Ends the transaction, which lets writers in. It fails if what was read cannot be trusted.
+    pub fn release(&self) -> Result<()> {
+        if !self.is_reading.replace(false) {
+            return Ok(());
+        }
+        // Some errors have ended it already.
+        let _ = self.connection.execute_batch("ROLLBACK");
+        self.check_unchanged().map_err(|error| error.about(self.path.display()))
     }
 
     fn check_unchanged(&self) -> Result<()> {

@@ -18,7 +18,7 @@ pub fn logical_type(declaration: &str) -> Option<LogicalType> {
 }
 
 /// The type that SQLite itself converts values to, by its own rules in their order.
-pub fn by_affinity(declaration: &str) -> Option<LogicalType> {
+fn by_affinity(declaration: &str) -> Option<LogicalType> {
     let rules: [(&[&str], _); 4] = [
         (&["INT"], LogicalType::Int64),
         (&["CHAR", "CLOB", "TEXT"], LogicalType::Text),

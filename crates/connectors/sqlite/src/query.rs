@@ -1,7 +1,8 @@
 //! The statements that read one table.
 
 use rusqlite::{Connection, config::DbConfig};
-use waybill_core::{Column, Error, Result, Shape, TableKind, source::ReadRequest};
+use waybill_core::{Column, Error, Result, Shape, source::ReadRequest, text::fingerprint};
+use waybill_relational::Rows;
 
 use crate::{
     catalog::{self, Definition},
@@ -10,12 +11,19 @@ use crate::{
     errors::Explain,
 };
 
+/// The most that a statement can select, which is also the most that a table can have.
+const MOST_COLUMNS: usize = 2000;
+
 /// A request that SQLite has accepted.
 pub struct Query {
     /// The chosen columns, with their declared types.
     pub shape: Shape,
-    pub definition: Definition,
     pub encoding: Encoding,
+    /// The rowid's name, if scopes are made of it.
+    pub rowid: Option<&'static str>,
+    /// Otherwise: for each chosen column, whether they are made of it.
+    pub identifying: Vec<bool>,
+    definition: Definition,
     /// The table's quoted name.
     table: String,
     filter: Option<String>,
@@ -28,11 +36,12 @@ impl Query {
         let shape = request.settings.shape(&definition.table)?;
         let table = quote(&definition.table.id.name);
         let encoding = Encoding::of(&session.connection).explain()?;
-        let mut query = Self { shape, definition, encoding, table, filter: None };
-        if query.definition.is_without_rowid && request.settings.filter.is_none() {
+        let (rowid, identifying) = (usable_rowid(&definition, &shape), identifying(&shape));
+        let mut query = Self { shape, encoding, rowid, identifying, definition, table, filter: None };
+        if query.definition.is_without_rowid && request.settings.filter.is_none() && query.shape.cursor.is_empty() {
             query.stand_in_for_collations(session).explain()?;
         }
-        session.connection.prepare(&query.copy()).explain()?;
+        session.connection.prepare(&query.copy(&query.rows())).explain()?;
         if let Some(filter) = &request.settings.filter {
             query.check_filter(&session.connection, filter).explain_or(bad_filter)?;
             query.filter = Some(filter.clone());
@@ -40,37 +49,38 @@ impl Query {
         Ok(query)
     }
 
-    /// The statement that gives the rows.
-    pub fn copy(&self) -> String {
-        self.select(&self.shape.columns)
+    /// A fingerprint of which columns and rows are chosen, and for what.
+    pub fn choice(&self) -> String {
+        let Shape { columns, key, cursor, .. } = &self.shape;
+        let counts = format!("{} {} {}", columns.len(), key.len(), cursor.len());
+        let columns = columns.iter().flat_map(|column| [&column.name, &column.source_type]);
+        let parts = [&counts].into_iter().chain(columns).chain(key).chain(cursor).chain(&self.filter);
+        fingerprint(&parts.map(String::as_str).collect::<Vec<_>>(), 32)
     }
 
-    /// Some columns of the chosen rows.
-    pub fn select<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> String {
-        let names: Vec<_> = columns.into_iter().map(|column| self.encoding.expression(quote(&column.name))).collect();
-        format!("SELECT {} FROM {}{}", names.join(", "), self.table, self.restriction(None))
+    pub fn unfiltered(&self) -> Rows {
+        Rows::of(&self.table)
     }
 
-    /// A statement that gives a row if one of the chosen rows meets `condition`.
-    pub fn any(&self, condition: &str) -> String {
-        format!("SELECT 1 FROM {}{} LIMIT 1", self.table, self.restriction(Some(condition)))
+    /// The rows that the filter lets through. The line break ends a comment at the end of it.
+    pub fn rows(&self) -> Rows {
+        self.unfiltered().and(self.filter.iter().map(|filter| format!("({filter}\n)")))
     }
 
-    /// The statement that counts the rows, where SQLite can do so without decoding them. It keeps
-    /// off the indexes, which may need a collation that only the application has.
-    pub fn quick_count(&self) -> Option<String> {
-        (self.filter.is_none() && self.definition.table.kind == TableKind::Table)
-            .then(|| format!("SELECT count(*) FROM {} NOT INDEXED", self.table))
+    /// The statement that gives the chosen columns, and then the [`rowid`](Self::rowid).
+    pub fn copy(&self, rows: &Rows) -> String {
+        let columns = self.shape.columns.iter().map(|column| self.encoding.expression(quote(&column.name)));
+        rows.select(&columns.chain(self.rowid.map(str::to_owned)).collect::<Vec<_>>().join(", "))
     }
 
-    /// The line break ends a comment at the end of the user's condition.
-    fn restriction(&self, ours: Option<&str>) -> String {
-        let conditions: Vec<_> = self.filter.as_deref().into_iter().chain(ours).collect();
-        if conditions.is_empty() { String::new() } else { format!(" WHERE ({}\n)", conditions.join("\n) AND (")) }
+    /// The same for the rowids from `?1` to `?2`. An index that suits the filter would be read again for each range.
+    pub fn copy_range(&self, rows: &Rows) -> String {
+        let range = self.rowid.map(|rowid| format!("{rowid} BETWEEN ?1 AND ?2"));
+        self.copy(&rows.through(format!("{} NOT INDEXED", self.table)).and(range))
     }
 
     /// SQLite will not open a `WITHOUT ROWID` table unless it has its key's collations, though a plain
-    /// scan compares nothing. A condition or a view would compare, and so never gets a stand-in.
+    /// scan compares nothing. A condition, a cursor or a view would compare, and so never gets a stand-in.
     fn stand_in_for_collations(&self, session: &Session) -> rusqlite::Result<()> {
         for name in catalog::unknown_key_collations(&session.connection, &self.definition.table.id.name)? {
             session.retire();
@@ -105,6 +115,21 @@ impl Query {
         let columns = self.definition.table.columns.iter().map(|column| format!("NULL AS {}", quote(&column.name)));
         format!("(SELECT {}) AS {}", columns.collect::<Vec<_>>().join(", "), self.table)
     }
+}
+
+/// Scopes are stored in clear, so they are never made of a column that is hashed or left out.
+fn usable_rowid(definition: &Definition, shape: &Shape) -> Option<&'static str> {
+    let is_secret = |alias: &Column| shape.hashed.contains(&alias.name) || shape.withheld.contains(alias);
+    definition
+        .rowid()
+        .filter(|_| shape.columns.len() < MOST_COLUMNS && !definition.rowid_alias().is_some_and(is_secret))
+}
+
+/// The key, or else all columns; but as for [`usable_rowid`], none that is hashed.
+fn identifying(shape: &Shape) -> Vec<bool> {
+    let is_key_usable = !shape.key.is_empty() && !shape.key.iter().any(|name| shape.hashed.contains(name));
+    let counts = |name| if is_key_usable { shape.key.contains(name) } else { !shape.hashed.contains(name) };
+    shape.columns.iter().map(|column| counts(&column.name)).collect()
 }
 
 /// A name in backticks, which unlike double quotes are never read as a string.

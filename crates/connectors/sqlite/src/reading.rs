@@ -1,115 +1,135 @@
-//! One table's copy, which a thread reads ahead of the engine.
+//! One table's [`Reading`].
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
-use tokio::{
-    runtime::Handle,
-    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
-};
+use tokio::sync::Mutex;
 use waybill_core::{
-    Context, Error, Result, Shape,
-    source::{BATCH_BYTES, Batch, ReadRequest, Reading, Sink},
+    Error, Result, Shape, TableId,
+    source::{Checkpoint, Continuity, Digests, ReadRequest, Reading, Sink, Wanted},
 };
 
 use crate::{
-    batch::BatchBuilder,
-    database::{Database, Job, Session},
-    errors::Explain,
-    query::Query,
-    survey,
+    database::Database,
+    memo::Memo,
+    scopes::{Scoping, Slice},
+    snapshot::Findings,
+    worker::{Worker, stopped},
 };
 
-/// The thread reads this far without waiting for the engine, so that a smaller table is let go of as
-/// soon as SQLite has given its rows.
-const READ_AHEAD_BYTES: usize = 64 << 20;
-
-/// A batch, with its share of [`READ_AHEAD_BYTES`].
-type Parcel = (Batch, OwnedSemaphorePermit);
-
-/// What is known before the first row.
-struct Header {
-    shape: Shape,
-    rows: Option<u64>,
-    statement: String,
-}
+/// The tables that turned out to hold values which their checkpoint knows nothing of. Their next reading scans all rows.
+pub type Suspects = Arc<Mutex<HashSet<TableId>>>;
 
 pub struct TableReading {
-    header: Header,
-    rest: Mutex<Option<(mpsc::UnboundedReceiver<Parcel>, Job<()>)>>,
+    database: Arc<Database>,
+    suspects: Suspects,
+    request: ReadRequest,
+    shape: Shape,
+    rows: u64,
+    checkpoint: Checkpoint,
+    continuity: Continuity,
+    /// Two connections cannot be given the same moment of a database, so slices are read one at a time.
+    state: Mutex<State>,
+}
+
+struct State {
+    findings: Findings,
+    worker: Option<Worker>,
+    /// Those that have been read are gone.
+    slices: Vec<Option<Slice>>,
 }
 
 impl TableReading {
-    pub async fn start(database: &Arc<Database>, request: ReadRequest) -> Result<Self> {
-        let (announce, header) = oneshot::channel();
-        let (sender, batches) = mpsc::unbounded_channel();
-        let outlet = Outlet { sender, room: Arc::new(Semaphore::new(READ_AHEAD_BYTES)) };
-        let job = database.spawn(move |session| copy(session, &request, announce, &outlet));
-        match header.await {
-            Ok(header) => Ok(Self { header, rest: Mutex::new(Some((batches, job))) }),
-            Err(_) => job.finish().await.and(Err(stopped())),
+    pub async fn start(
+        database: Arc<Database>,
+        suspects: Suspects,
+        request: ReadRequest,
+        last: Option<Memo>,
+    ) -> Result<Self> {
+        let may_skip_rows = !suspects.lock().await.contains(&request.table);
+        let (findings, worker) = Worker::start(&database, request.clone(), last, may_skip_rows).await?;
+        suspects.lock().await.remove(&request.table);
+        Ok(Self {
+            database,
+            suspects,
+            request,
+            shape: findings.shape.clone(),
+            rows: findings.rows,
+            checkpoint: Checkpoint::new(&findings.memo)?,
+            continuity: findings.continuity,
+            state: Mutex::new(State { findings, worker: Some(worker), slices: Vec::new() }),
+        })
+    }
+
+    /// Takes a snapshot of all rows in place of one of the recent rows. The checkpoint of that earlier moment still
+    /// holds, as it only makes the next reading start further back.
+    async fn cover_all_rows(&self, state: &mut State) -> Result<()> {
+        if !state.findings.continuity.recent {
+            return Ok(());
         }
+        state.worker.take().ok_or_else(stopped)?.finish().await?;
+        let last = Some(state.findings.memo.clone());
+        let (findings, worker) = Worker::start(&self.database, self.request.clone(), last, false).await?;
+        if findings.shape != self.shape || findings.forms != state.findings.forms {
+            self.suspects.lock().await.insert(self.request.table.clone());
+            return Err(Error::transient("rows whose cursor did not move no longer fit the columns' types or the key")
+                .with_remedy("Run `waybill resync` for this table."));
+        }
+        (state.findings, state.worker) = (findings, Some(worker));
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Reading for TableReading {
     fn shape(&self) -> &Shape {
-        &self.header.shape
+        &self.shape
     }
 
     fn estimated_rows(&self) -> Option<u64> {
-        self.header.rows
+        Some(self.rows)
     }
 
-    /// Two connections cannot be given the same moment of a database.
-    fn slices(&self) -> usize {
-        1
+    fn checkpoint(&self) -> Checkpoint {
+        self.checkpoint.clone()
     }
 
-    async fn read(&self, _slice: usize, sink: &mut dyn Sink) -> Result<()> {
-        let (mut batches, job) = self.rest.lock().await.take().ok_or_else(stopped)?;
-        sink.origin(self.header.statement.clone());
-        while let Some((batch, _room)) = batches.recv().await {
-            sink.write(batch).await?;
+    fn continuity(&self) -> Continuity {
+        self.continuity
+    }
+
+    async fn digests(&self) -> Result<Digests> {
+        let mut state = self.state.lock().await;
+        self.cover_all_rows(&mut state).await?;
+        Ok(state.findings.digests.clone())
+    }
+
+    async fn choose(&mut self, wanted: Wanted) -> Result<usize> {
+        let mut state = self.state.lock().await;
+        if wanted != Wanted::Recent {
+            self.cover_all_rows(&mut state).await?;
         }
-        job.finish().await
-    }
-}
-
-fn copy(session: &Session, request: &ReadRequest, announce: oneshot::Sender<Header>, outlet: &Outlet) -> Result<()> {
-    let query = Query::plan(session, request)?;
-    let survey = survey::run(&session.connection, &query).explain()?;
-    let mut header = Header { statement: query.copy(), shape: query.shape, rows: survey.rows };
-    header.shape.columns.iter_mut().zip(&survey.forms).for_each(|(column, form)| column.ty = form.ty);
-    let mut statement = session.connection.prepare(&header.statement).explain()?;
-    announce.send(header).map_err(|_| stopped())?;
-
-    let (mut rows, mut batch) = (statement.raw_query(), BatchBuilder::new(&survey.forms, query.encoding));
-    while let Some(row) = rows.next().explain()? {
-        batch.append(row).explain()?;
-        if batch.bytes() >= BATCH_BYTES {
-            outlet.send(&mut batch)?;
+        let Findings { memo: Memo { scoping, .. }, digests, rows, bytes, .. } = &state.findings;
+        let slices = match (wanted, scoping) {
+            _ if *rows == 0 => Vec::new(),
+            (Wanted::Recent, _) | (Wanted::All, Scoping::Buckets(_)) => vec![Slice::All],
+            (Wanted::All, _) => scoping.slices(&digests.keys().copied().collect::<Vec<_>>(), digests, *bytes),
+            (Wanted::Scopes(scopes), _) => scoping.slices(&scopes, digests, *bytes),
+        };
+        if slices.is_empty() {
+            state.worker.take().ok_or_else(stopped)?.finish().await?;
         }
+        state.slices = slices.into_iter().map(Some).collect();
+        Ok(state.slices.len())
     }
-    if batch.bytes() > 0 { outlet.send(&mut batch) } else { Ok(()) }
-}
 
-/// The thread's end of a queue that is bounded in bytes.
-struct Outlet {
-    sender: mpsc::UnboundedSender<Parcel>,
-    room: Arc<Semaphore>,
-}
-
-impl Outlet {
-    /// Waits for room. Dropping the reading drops the queued batches, which ends the wait.
-    fn send(&self, batch: &mut BatchBuilder) -> Result<()> {
-        let room = self.room.clone().acquire_many_owned(batch.bytes().min(READ_AHEAD_BYTES) as u32);
-        let room = Handle::current().block_on(room).context("waiting to hand rows over")?;
-        self.sender.send((batch.finish(), room)).map_err(|_| stopped())
+    async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<Digests> {
+        let mut state = self.state.lock().await;
+        let slice = state.slices.get_mut(slice).and_then(Option::take);
+        let (slice, worker) = slice.zip(state.worker.take()).ok_or_else(stopped)?;
+        let (is_whole, is_last) = (!state.findings.continuity.recent, state.slices.iter().all(Option::is_none));
+        let (digests, worker) = worker.read(slice, is_whole, is_last, sink).await?;
+        state.worker = worker;
+        Ok(digests)
     }
-}
-
-fn stopped() -> Error {
-    Error::unfinished("the read was stopped")
 }

@@ -1,127 +1,114 @@
 //! Finds each column's real type from all of its values.
 
-use rusqlite::{Connection, types::ValueRef};
-use waybill_core::{Column, LogicalType, TableKind};
+use rusqlite::types::ValueRef;
+use serde::{Deserialize, Serialize};
+use waybill_core::{Column, LogicalType};
 
-use crate::{
-    declared,
-    query::{Query, quote},
-    values,
-};
+use crate::values::{self, WIDE_DECIMAL};
 
-/// SQLite limits an expression's depth to 1,000.
-const CONDITIONS_PER_STATEMENT: usize = 500;
+// What `Evidence::seen` records.
+const BLOB: u8 = 1;
+const NUMBER: u8 = 1 << 1;
+const TEXT_LIKE_BLOB: u8 = 1 << 2;
+// These only of a key's columns.
+const TEXT_LIKE_NUMBER: u8 = 1 << 3;
+/// NULL, or malformed text, which travels as that.
+const NULL: u8 = 1 << 4;
+const SEVERAL_SPELLINGS: u8 = 1 << 5;
 
 /// How a column's values travel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Form {
     pub ty: LogicalType,
     /// Whether text goes in quotes, because it could be mistaken for a value of another kind.
     pub quotes_text: bool,
 }
 
-pub struct Survey {
-    /// One for each column of the query's shape.
-    pub forms: Vec<Form>,
-    pub rows: Option<u64>,
+/// What a column's values have shown. A checkpoint carries it from reading to reading, so a type never narrows, and
+/// a cursor need only look at the rows that it reads.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// A bit for each of the column's candidates that some value did not fit.
+    ruled_out: u8,
+    seen: u8,
+    /// In a key of times, [`values::spelling`] of the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    spelling: Option<u32>,
 }
 
-/// Most columns hold what they declare. SQLite confirms that without handing their values over, so
-/// only the rest, and those whose text must be parsed, are looked at here.
-pub fn run(connection: &Connection, query: &Query) -> rusqlite::Result<Survey> {
-    let columns = &query.shape.columns;
-    let mut doubtful: Vec<usize> =
-        (0..columns.len()).filter(|at| !query.definition.enforced.contains(&columns[*at].id)).collect();
-    let conditions: Vec<String> = doubtful.iter().filter_map(|at| misfit_condition(&columns[*at])).collect();
-    // A view's values need not have its columns' affinity.
-    let is_stored = query.definition.table.kind == TableKind::Table;
-    if is_stored && !any_row_meets(connection, query, &conditions)? {
-        doubtful.retain(|at| misfit_condition(&columns[*at]).is_none());
-    }
-
-    let mut forms: Vec<Form> = columns.iter().map(|column| Form { ty: column.ty, quotes_text: false }).collect();
-    if doubtful.is_empty() {
-        let count = |sql: String| connection.query_one(&sql, [], |row| row.get(0).map(i64::cast_unsigned));
-        return Ok(Survey { forms, rows: query.quick_count().map(count).transpose()? });
-    }
-    let watch = |at: &usize| Evidence::new(&columns[*at], query.shape.key.contains(&columns[*at].name));
-    let mut evidence: Vec<Evidence> = doubtful.iter().map(watch).collect();
-    let mut statement = connection.prepare(&query.select(doubtful.iter().map(|at| &columns[*at])))?;
-    let (mut rows, mut count, mut scratch) = (statement.raw_query(), 0, Vec::new());
-    while let Some(row) = rows.next()? {
-        for (at, column) in evidence.iter_mut().enumerate() {
-            column.see(query.encoding.decode(row.get_ref(at)?, &mut scratch));
-        }
-        count += 1;
-    }
-    doubtful.iter().zip(&evidence).for_each(|(at, column)| forms[*at] = column.form());
-    Ok(Survey { forms, rows: Some(count) })
-}
-
-/// True of a stored value that the column's type may not hold, where no parsing is needed to tell.
-///
-/// Comparing is about twice as fast as `typeof`, and SQLite sorts numbers before text and text before
-/// blobs. The `+` keeps the column's affinity out of the comparison. Only `typeof` leaves a large
-/// blob unread.
-fn misfit_condition(column: &Column) -> Option<String> {
-    let name = quote(&column.name);
-    let value = format!("+{name} COLLATE BINARY");
-    Some(match declared::by_affinity(&column.source_type).filter(|ty| *ty == column.ty)? {
-        LogicalType::Int64 => format!("{value} <> ({name} | 0)"),
-        LogicalType::Float64 => format!("{value} >= ''"),
-        LogicalType::Text => format!("{value} >= x''"),
-        _ => format!("typeof({name}) NOT IN ('blob', 'null')"),
-    })
-}
-
-fn any_row_meets(connection: &Connection, query: &Query, conditions: &[String]) -> rusqlite::Result<bool> {
-    for some in conditions.chunks(CONDITIONS_PER_STATEMENT) {
-        if connection.prepare(&query.any(&some.join(" OR ")))?.exists([])? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// What one column's values have shown so far.
-#[derive(Default)]
-struct Evidence {
-    /// The types that hold them all, the best first.
+pub struct ColumnSurvey {
+    /// The types that it may take, the best first. Text, which holds anything, comes after them.
     candidates: Vec<LogicalType>,
     is_key: bool,
-    has_blob: bool,
-    has_number: bool,
-    has_text_like_blob: bool,
-    has_text_like_number: bool,
+    pub evidence: Evidence,
 }
 
-impl Evidence {
-    fn new(column: &Column, is_key: bool) -> Self {
-        use LogicalType::{Bytes, Date, Float64, Int64, Timestamp, TimestampTz};
+impl ColumnSurvey {
+    pub fn new(column: &Column, is_key: bool, evidence: Evidence) -> Self {
+        use LogicalType::{Bytes, Float64, Int64, Timestamp, TimestampTz};
         let mut candidates = vec![column.ty];
-        let times: &[_] =
-            if matches!(column.ty, Date | Timestamp | TimestampTz) { &[Timestamp, TimestampTz] } else { &[] };
-        candidates.extend(times.iter().chain(&[Int64, Float64, Bytes]).filter(|ty| **ty != column.ty));
-        Self { candidates, is_key, ..Self::default() }
+        let times: &[_] = if values::is_dated(column.ty) { &[Timestamp, TimestampTz] } else { &[] };
+        candidates.extend(times.iter().chain(&[Int64, Float64, WIDE_DECIMAL, Bytes]).filter(|ty| **ty != column.ty));
+        Self { candidates, is_key, evidence }
     }
 
-    fn see(&mut self, value: ValueRef) {
-        match value {
+    pub fn see(&mut self, value: ValueRef) {
+        if self.is_key {
+            self.see_in_key(value);
+        }
+        self.evidence.seen |= match value {
             ValueRef::Null => return,
-            ValueRef::Integer(_) | ValueRef::Real(_) => self.has_number = true,
-            ValueRef::Blob(_) => self.has_blob = true,
-            ValueRef::Text(text) => {
-                self.has_text_like_blob |= values::reads_as_blob(text);
-                self.has_text_like_number |= self.is_key && values::reads_as_number(text);
+            ValueRef::Integer(_) | ValueRef::Real(_) => NUMBER,
+            ValueRef::Blob(_) => BLOB,
+            ValueRef::Text(text) => flag(values::reads_as_blob(text), TEXT_LIKE_BLOB),
+        };
+        for (at, ty) in self.candidates.iter().enumerate() {
+            if self.evidence.ruled_out & (1 << at) == 0 && !values::fits(value, *ty) {
+                self.evidence.ruled_out |= 1 << at;
             }
         }
-        self.candidates.retain(|ty| values::fits(value, *ty));
+    }
+
+    fn see_in_key(&mut self, value: ValueRef) {
+        let Evidence { seen, spelling: first, .. } = &mut self.evidence;
+        match value {
+            ValueRef::Null => *seen |= NULL,
+            ValueRef::Text(bytes) => {
+                *seen |= str::from_utf8(bytes).map_or(NULL, |text| flag(text.parse::<f64>().is_ok(), TEXT_LIKE_NUMBER));
+                if values::is_dated(self.candidates[0]) {
+                    let spelling = values::spelling(bytes);
+                    *seen |= flag(*first.get_or_insert(spelling) != spelling, SEVERAL_SPELLINGS);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn has_seen(&self, all: u8) -> bool {
+        self.evidence.seen & all == all
     }
 
     /// `1` and `'1'` may both arrive as `1`, except in a key, where they are two rows.
-    fn form(&self) -> Form {
-        let ty = self.candidates.first().copied().unwrap_or(LogicalType::Text);
-        let is_ambiguous = (self.has_blob && self.has_text_like_blob) || (self.has_number && self.has_text_like_number);
-        Form { ty, quotes_text: is_ambiguous && ty == LogicalType::Text }
+    pub fn form(&self) -> Form {
+        let best = self.candidates.get(self.evidence.ruled_out.trailing_ones() as usize);
+        let is_ambiguous =
+            self.has_seen(BLOB | TEXT_LIKE_BLOB) || (self.is_key && self.has_seen(NUMBER | TEXT_LIKE_NUMBER));
+        Form { ty: best.copied().unwrap_or(LogicalType::Text), quotes_text: is_ambiguous && best.is_none() }
     }
+
+    /// Of a key's column: whether any value travels as NULL.
+    pub fn has_nulls(&self) -> bool {
+        self.has_seen(NULL)
+    }
+
+    /// Of a key's column: whether two values that SQLite tells apart might travel as one. A large real can have the
+    /// digits of an integer that it does not equal.
+    pub fn may_merge_values(&self) -> bool {
+        let ty = self.form().ty;
+        self.has_nulls() || ty == WIDE_DECIMAL || (values::is_dated(ty) && self.has_seen(SEVERAL_SPELLINGS))
+    }
+}
+
+fn flag(is_set: bool, bit: u8) -> u8 {
+    if is_set { bit } else { 0 }
 }

@@ -9,6 +9,10 @@ use jiff::civil::Date;
 use rusqlite::types::ValueRef;
 use serde::de::IgnoredAny;
 use waybill_core::LogicalType;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Holds any integer, beside reals of usual sizes.
+pub const WIDE_DECIMAL: LogicalType = LogicalType::Decimal { precision: 38, scale: 18 };
 
 /// Beyond this, not every integer is a float.
 const MAX_FLOAT_INTEGER: u64 = 1 << 53;
@@ -19,8 +23,10 @@ const EPOCH: Date = Date::constant(1970, 1, 1);
 pub fn fits(value: ValueRef, ty: LogicalType) -> bool {
     match ty {
         LogicalType::Boolean => boolean(value).is_some(),
-        LogicalType::Int64 => integer(value).is_some(),
+        // SQLite leaves -2^63 a real, even in a column of integers.
+        LogicalType::Int64 => integer(value).is_some() || value == ValueRef::Real(i64::MIN as f64),
         LogicalType::Float64 => float(value).is_some(),
+        WIDE_DECIMAL if is_plainly_wide_decimal(value) => true,
         LogicalType::Decimal { precision, scale } => decimal(value, precision, scale).is_some(),
         LogicalType::Date => date(value).is_some(),
         LogicalType::Timestamp => timestamp(value, false).is_some(),
@@ -32,6 +38,18 @@ pub fn fits(value: ValueRef, ty: LogicalType) -> bool {
     }
 }
 
+/// Spares nearly every number being spelled out: a real has no more than 17 digits.
+fn is_plainly_wide_decimal(value: ValueRef) -> bool {
+    match value {
+        ValueRef::Real(number) => number.to_bits() == 0 || (0.01..1e19).contains(&number.abs()),
+        other => integer(other).is_some(),
+    }
+}
+
+pub fn is_dated(ty: LogicalType) -> bool {
+    matches!(ty, LogicalType::Date | LogicalType::Timestamp | LogicalType::TimestampTz)
+}
+
 pub fn boolean(value: ValueRef) -> Option<bool> {
     integer(value).filter(|number| matches!(number, 0 | 1)).map(|number| number == 1)
 }
@@ -40,8 +58,7 @@ fn integer(value: ValueRef) -> Option<i64> {
     if let ValueRef::Integer(number) = value { Some(number) } else { None }
 }
 
-/// Also takes a real that equals an integer. A column of integers can hold one: SQLite leaves
-/// -2^63 a real.
+/// Also takes a real that equals an integer.
 pub fn whole_number(value: ValueRef) -> Option<i64> {
     match value {
         ValueRef::Real(number) if number.fract() == 0.0 => (number as i128).try_into().ok(),
@@ -111,6 +128,35 @@ pub fn timestamp(value: ValueRef, in_utc: bool) -> Option<i64> {
     Some(midnight(day)? * 1_000_000 + micros)
 }
 
+/// A date or time in any zone, as microseconds since 1970 in UTC. It serves only to compare, and so drops further digits.
+pub fn instant(value: ValueRef) -> Option<i64> {
+    let ValueRef::Text(text) = value else { return None };
+    let is_of_time = |byte: &&u8| byte.is_ascii_digit() || b":.".contains(byte);
+    let end = text.get(11..).map_or(text.len(), |time| 11 + time.iter().take_while(is_of_time).count());
+    let local = timestamp(ValueRef::Text(&text[..end.min("2024-02-29 04:05:06.123456".len())]), false)?;
+    // Go writes the zone's name after its offset.
+    let (sign, hours, minutes) = match *text[end..].trim_ascii().split(|byte| *byte == b' ').next()? {
+        [] | [b'Z'] | [b'U', b'T', b'C'] => return Some(local),
+        [sign, h1, h2] => (sign, [h1, h2], *b"00"),
+        [sign, h1, h2, m1, m2] | [sign, h1, h2, b':', m1, m2] => (sign, [h1, h2], [m1, m2]),
+        _ => return None,
+    };
+    let offset = time_of_day(&[hours[0], hours[1], b':', minutes[0], minutes[1]])?;
+    match sign {
+        b'+' => Some(local - offset),
+        b'-' => Some(local + offset),
+        _ => None,
+    }
+}
+
+/// A hash of where a time has digits, and of what is between them. Two times that agree in it and in their value are
+/// the same text.
+pub fn spelling(text: &[u8]) -> u32 {
+    let mut pattern = [0; 64];
+    pattern.iter_mut().zip(text).for_each(|(out, byte)| *out = if byte.is_ascii_digit() { b'0' } else { *byte });
+    xxh3_64(&pattern) as u32 ^ text.len() as u32
+}
+
 /// The start of a day, in seconds since 1970.
 fn midnight(text: &[u8]) -> Option<i64> {
     let [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = *text else { return None };
@@ -178,9 +224,4 @@ pub fn spell(value: ValueRef, out: &mut impl Write) -> fmt::Result {
 /// Whether [`spell`] could write the same for a blob.
 pub fn reads_as_blob(text: &[u8]) -> bool {
     text.strip_prefix(b"\\x").is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
-}
-
-/// Whether [`spell`] could write the same for a number.
-pub fn reads_as_number(text: &[u8]) -> bool {
-    str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
 }
