@@ -46,14 +46,23 @@ impl<'a> Key<'a> {
 
     /// Whether one of `recent` has the key of another of `rows`.
     pub fn repeats_one_of(&self, connection: &Connection, rows: &Rows, recent: &Rows) -> rusqlite::Result<bool> {
-        connection.prepare(&repeated_key_query(&self.expressions(connection)?, rows, recent))?.exists([])
+        // SQLite looks several columns up in an index only if they stand bare.
+        let plain = self.columns.iter().filter(|(_, survey)| !survey.may_merge_values());
+        let plain = plain.map(|(at, _)| self.name(*at)).collect::<Vec<_>>().join(", ");
+        let needs_help = self.columns.len() > 1 && !plain.is_empty();
+        let rows = rows.and(needs_help.then(|| format!("({plain}) IN ({})", recent.select(&plain))));
+        connection.prepare(&repeated_key_query(&self.expressions(connection)?, &rows, recent))?.exists([])
+    }
+
+    fn name(&self, at: usize) -> String {
+        quote(&self.query.shape.columns[at].name)
     }
 
     /// A column stands for itself wherever it can, so that its index serves.
     fn expressions(&self, connection: &Connection) -> rusqlite::Result<Vec<String>> {
         let encoding = self.query.encoding;
         let expression = |(at, survey): &(usize, &ColumnSurvey)| {
-            let column = quote(&self.query.shape.columns[*at].name);
+            let column = self.name(*at);
             if !survey.may_merge_values() {
                 return Ok(format!("{column} COLLATE BINARY"));
             }

@@ -3,7 +3,10 @@
 use std::{mem, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
-use waybill_core::source::{Digests, MOST_SCOPES, Scope};
+use waybill_core::{
+    fault,
+    source::{Digests, MOST_SCOPES, Scope},
+};
 use waybill_relational::{Buckets, Checksums};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -42,6 +45,7 @@ impl Scoping {
         };
         let wanted_bytes = (bytes / occupied.len().max(1) as u64) * wanted.len() as u64;
         let scopes_each = wanted.len().div_ceil(wanted_bytes.div_ceil(SLICE_BYTES).max(1) as usize);
+        let scopes_each = fault::slice_size(scopes_each, wanted.len());
         let are_neighbours = |a: &Scope, b: &Scope| occupied.range(a..).nth(1).is_some_and(|(next, _)| next == b);
         let range = |run: &[Scope]| *width.rowids(run[0]).start()..=*width.rowids(run[run.len() - 1]).end();
         let slice = |scopes: &[Scope]| Slice::Rowids(scopes.chunk_by(are_neighbours).map(range).collect());

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, Row, functions::FunctionFlags, types::ValueRef};
 use waybill_relational::{Dialect, Mark};
 
-use super::scale::Scale;
+use super::scale::{Class, Scale};
 use crate::{
     encoding::Encoding,
     query::{Query, quote},
@@ -49,29 +49,39 @@ impl Sqlite {
         })
     }
 
-    /// A condition that the columns' indexes can answer, and that all rows from the mark's floor on meet. Only dates
-    /// as text need one, since they are compared through a function.
-    ///
-    /// Whatever its zone, such a date starts with the floor's day, the one before, or a later one. Text that is no
-    /// date counts as NULL, and sorts after the dates or before those of this century.
+    /// A condition that all rows from the mark's floor on meet, and that SQLite answers from the columns' indexes.
     pub fn index_range(&self, mark: &Mark) -> Option<String> {
-        let micros = mark.floor().filter(|_| self.scale == Scale::Dates)?.strip_prefix('i')?.parse().ok()?;
-        let day_before = Timestamp::from_microsecond(micros).ok()?.checked_sub(SignedDuration::from_hours(24)).ok()?;
-        let day = day_before.strftime("%F").to_string();
-        let each = |condition: &str| self.columns.iter().map(|column| format!("{column} {condition}")).collect();
-        let [later, odd, nulls]: [Vec<_>; 3] = [&*format!(">= '{day}'"), "< '2000-'", "IS NULL"].map(each);
+        let bounds = match self.scale {
+            // Whatever its zone, a date starts with the floor's day, the one before, or a later one. Text that is no
+            // date counts as NULL, and sorts after the dates or before those of this century.
+            Scale::Dates => vec![format!(">= '{}'", day_before(mark.floor()?)?), "< '2000-'".to_owned()],
+            _ if self.overrides_collations() => return None,
+            _ => vec![format!(">= {}", self.value(mark.floor()?))],
+        };
+        let of_each = |bound| self.columns.iter().map(move |column| format!("{column} {bound}"));
+        // For a column that cannot be NULL, SQLite turns `IS NULL` into a constant, which no index answers.
+        let no_cursor = self.columns.last().map(|last| format!("{last} IS nullif(0, 0)"));
+        let cases = bounds.iter().flat_map(of_each).chain(no_cursor);
         // Without the hints, SQLite takes each open range for a quarter of the table, and prefers a scan.
-        let ranges: Vec<_> = later.iter().chain(&odd).map(|range| format!("likelihood({range}, 0.0001)")).collect();
-        Some(format!("({} OR {})", ranges.join(" OR "), nulls.join(" AND ")))
+        Some(format!("({})", cases.map(|case| format!("likelihood({case}, 0.0001)")).collect::<Vec<_>>().join(" OR ")))
+    }
+
+    /// Several columns of text need one collation in common, and SQLite then uses no index.
+    fn overrides_collations(&self) -> bool {
+        self.scale == Scale::Plain(Some(Class::Text)) && self.columns.len() > 1
     }
 }
 
+fn day_before(floor: &str) -> Option<String> {
+    let moment = Timestamp::from_microsecond(floor.strip_prefix('i')?.parse().ok()?).ok()?;
+    Some(moment.checked_sub(SignedDuration::from_hours(24)).ok()?.strftime("%F").to_string())
+}
+
 impl Dialect for Sqlite {
-    /// A single column keeps its collation, as its index does. Several need one in common.
     fn column(&self, name: &str) -> String {
         match self.scale {
             Scale::Dates => format!("{INSTANT}({})", quote(name)),
-            _ if self.columns.len() > 1 => format!("{} COLLATE BINARY", quote(name)),
+            _ if self.overrides_collations() => format!("{} COLLATE BINARY", quote(name)),
             _ => quote(name),
         }
     }

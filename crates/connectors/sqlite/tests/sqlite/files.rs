@@ -9,7 +9,7 @@ use std::{
     process::Command,
 };
 
-use waybill_core::ErrorKind;
+use waybill_core::{ErrorKind, source::Wanted};
 use waybill_testkit::{read_slices, read_table};
 
 use crate::fixture::{Fixture, assert_explains, cells, numbers, request, source_at};
@@ -154,10 +154,10 @@ async fn a_change_during_a_read_without_locks_spoils_it() {
     let db =
         Fixture::new(&format!("{WAL}; CREATE VIEW large AS {} SELECT zeroblob(1000000) FROM numbers", numbers(100)));
     set_mode(db.folder.path(), 0o555);
-    let reading = db.source.open(&request("large")).await.unwrap();
+    let mut reading = db.source.open(&request("large"), None).await.unwrap();
     set_mode(db.folder.path(), 0o755);
     db.application().execute_batch("UPDATE t SET n = 2").unwrap();
-    let error = read_slices(&*reading).await.map(|contents| contents.rows).unwrap_err();
+    let error = read_slices(&mut *reading, Wanted::All).await.map(|contents| contents.rows).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Transient);
     assert_explains(&error, "changed while it was read", "owner");
 }

@@ -59,6 +59,6 @@ async fn an_excluded_column_is_never_asked_for() {
     let mut request = request("t");
     request.settings.exclude.push("card".to_owned());
     let contents = read_table(&*db.source, &request).await.unwrap();
-    assert_eq!(contents.origins, ["SELECT `id`, `region` FROM `t`"]);
-    assert_eq!(contents.shape.withheld, ["card"]);
+    assert_eq!(contents.origins, ["SELECT `id`, `region`, rowid FROM `t`"]);
+    assert_eq!(contents.shape.withheld[0].name, "card");
 }

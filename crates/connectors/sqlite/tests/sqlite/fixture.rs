@@ -23,7 +23,7 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("app.db");
         let fixture = Self { source: source_at(&path), folder, path };
-        fixture.application().execute_batch(sql).unwrap();
+        fixture.write(sql);
         fixture
     }
 
@@ -34,6 +34,10 @@ impl Fixture {
         connection.create_collation("backwards", |a, b| b.cmp(a)).unwrap();
         let _ = connection.execute_batch("PRAGMA synchronous = OFF");
         connection
+    }
+
+    pub fn write(&self, sql: &str) {
+        self.application().execute_batch(sql).unwrap();
     }
 
     pub async fn read(&self, table: &str) -> Contents {

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
-use waybill_core::{ErrorKind, LogicalType, source::BATCH_BYTES};
+use waybill_core::{
+    ErrorKind, LogicalType,
+    source::{BATCH_BYTES, Wanted},
+};
 use waybill_testkit::read_slices;
 
 use crate::fixture::{Fixture, assert_explains, cells, numbers, request};
@@ -53,9 +56,9 @@ async fn wal_gives_what_is_committed_and_no_more() {
 #[tokio::test]
 async fn a_reading_is_of_one_moment_and_comes_in_bounded_batches() {
     let db = with_large_view("WAL");
-    let reading = db.source.open(&request("large")).await.unwrap();
+    let mut reading = db.source.open(&request("large"), None).await.unwrap();
     db.application().execute_batch("UPDATE t SET n = 'changed'; INSERT INTO t VALUES (0)").unwrap();
-    let contents = read_slices(&*reading).await.unwrap();
+    let contents = read_slices(&mut *reading, Wanted::All).await.unwrap();
     assert_eq!((reading.estimated_rows(), contents.shape.columns[0].ty), (Some(100), LogicalType::Int64));
     assert_eq!(cells(contents.column("n")), (1..=100).map(|n| n.to_string()).collect::<Vec<_>>());
     assert_eq!(contents.batches, 100_usize.div_ceil(BATCH_BYTES.div_ceil(1_000_000)));
@@ -64,15 +67,23 @@ async fn a_reading_is_of_one_moment_and_comes_in_bounded_batches() {
 #[tokio::test]
 async fn a_small_table_is_let_go_before_its_rows_are_taken() {
     let db = Fixture::new(ONE_ROW);
-    let reading = db.source.open(&request("t")).await.unwrap();
-    wait_until(|| can_write(&db)).await;
-    assert_eq!(cells(read_slices(&*reading).await.unwrap().column("n")), ["1"]);
+    let mut reading = db.source.open(&request("t"), None).await.unwrap();
+    assert!(can_write(&db));
+    assert_eq!(cells(read_slices(&mut *reading, Wanted::All).await.unwrap().column("n")), ["1"]);
+}
+
+#[tokio::test]
+async fn wanting_no_rows_lets_writers_in() {
+    let db = with_large_view("DELETE");
+    let mut reading = db.source.open(&request("large"), None).await.unwrap();
+    assert_eq!(reading.choose(Wanted::Scopes(Vec::new())).await.unwrap(), 0);
+    assert!(can_write(&db));
 }
 
 #[tokio::test]
 async fn dropping_a_reading_lets_writers_in() {
     let db = with_large_view("DELETE");
-    let reading = db.source.open(&request("large")).await.unwrap();
+    let reading = db.source.open(&request("large"), None).await.unwrap();
     assert!(!can_write(&db));
     drop(reading);
     wait_until(|| can_write(&db)).await;
@@ -86,7 +97,7 @@ async fn dropping_an_opening_stops_an_endless_query() {
     ));
     let endless = request("endless");
     tokio::select! {
-        _ = db.source.open(&endless) => panic!("the query ended"),
+        _ = db.source.open(&endless, None) => panic!("the query ended"),
         () = wait_until(|| !can_write(&db)) => {}
     }
     wait_until(|| can_write(&db)).await;

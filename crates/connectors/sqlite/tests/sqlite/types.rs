@@ -6,6 +6,7 @@ use waybill_core::{
 use crate::fixture::{Fixture, cells, numbers};
 
 const MONEY: LogicalType = Decimal { precision: 10, scale: 2 };
+const WIDE: LogicalType = Decimal { precision: 38, scale: 18 };
 
 /// Stores SQL literals in a column, and compares what arrives with `expected`.
 async fn assert_arrives(declaration: &str, literals: &[&str], ty: LogicalType, expected: &[&str]) {
@@ -30,7 +31,9 @@ async fn numbers_keep_every_digit() {
     assert_arrives("INTEGER", &extremes, Int64, &extremes).await;
     assert_arrives("REAL", &["0.1 + 0.2", "9e999", "-9e999"], Float64, &["0.30000000000000004", "inf", "-inf"]).await;
     assert_arrives("INTEGER", &["9007199254740992", "1.5"], Float64, &["9007199254740992.0", "1.5"]).await;
-    assert_arrives("INTEGER", &["9007199254740993", "1.5"], Text, &["9007199254740993", "1.5"]).await;
+    let wide = ["9007199254740993.000000000000000000", "0.012345678901234568"];
+    assert_arrives("INTEGER", &["9007199254740993", "0.012345678901234568"], WIDE, &wide).await;
+    assert_arrives("INTEGER", &["9007199254740993", "1e-19"], Text, &["9007199254740993", "1e-19"]).await;
     assert_arrives("REAL", &["0.1 + 0.2", "-9e999", "2", "''"], Text, &["0.30000000000000004", "-Inf", "2.0", ""])
         .await;
     assert_arrives("INTEGER", &["-9223372036854775808.0"], Int64, &["-9223372036854775808"]).await;
@@ -48,8 +51,7 @@ async fn decimals_are_exact_or_not_decimals() {
     assert_arrives(money, &["9e999"], Float64, &["inf"]).await;
     assert_arrives(money, &["100000000"], Int64, &["100000000"]).await;
     let wide = ["-0.100000000000000000", "9223372036854775807.000000000000000000"];
-    assert_arrives("DECIMAL(38,18)", &["-0.1", "9223372036854775807"], Decimal { precision: 38, scale: 18 }, &wide)
-        .await;
+    assert_arrives("DECIMAL(38,18)", &["-0.1", "9223372036854775807"], WIDE, &wide).await;
 }
 
 #[tokio::test]
