@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{LogicalType, TableId, destination::Field, settings::Mode, source::Checkpoint};
+use crate::{TableId, destination::Field, settings::Mode, source::Checkpoint};
 
 /// How far a lane has come. It only moves forward, in this type's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub enum Operation {
     ReplaceTable,
     /// They are now all the rows of the scopes that the commit retires.
     ReplaceScopes,
-    /// Each takes the place of the row with its key. One with no scope says that its key is gone.
+    /// Each takes the place of the row with its key.
     Changes,
 }
 
@@ -120,8 +120,6 @@ pub struct StoredColumn {
     pub source: String,
     /// Its id there.
     pub id: u32,
-    /// The type that it travels as.
-    pub source_type: LogicalType,
     /// Its name and type in the destination.
     #[serde(flatten)]
     pub field: Field,

@@ -127,6 +127,9 @@ impl LogicalType {
             let (whole, scale) = (whole.max(other_whole), scale.max(other_scale));
             (whole + scale <= Self::MAX_PRECISION).then_some(Self::Decimal { precision: whole + scale, scale })
         };
+        if matches!((self, other), (Self::Date, Self::Timestamp) | (Self::Timestamp, Self::Date)) {
+            return Some(Self::Timestamp);
+        }
         let candidates = [Some(self), Some(other), decimal(), Some(Self::Float64)];
         candidates.into_iter().flatten().find(|wide| wide.holds(self) && wide.holds(other))
     }

@@ -9,15 +9,23 @@
 
 mod extract;
 mod fit;
-mod layout;
+mod hashing;
 mod load;
 mod naming;
 mod pipeline;
+mod placement;
 mod plan;
+mod renames;
 mod report;
 mod retry;
+mod schema;
+mod spelling;
+mod verify;
 mod waiting;
 
+pub use hashing::HashKey;
 pub use pipeline::{Pipeline, RunOptions};
 pub use plan::{Plan, PlannedTable, check, lanes_of, plan, with_tables};
 pub use report::{Event, Observer, Outcome, Report, TableReport};
+pub use schema::SchemaChange;
+pub use verify::{ColumnDifference, Comparison, Difference, DifferenceKind, Verdict};

@@ -3,14 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    Destination, Error, LaneState, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
-    destination::Occupant,
+    Destination, Error, LaneState, Progress, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
+    destination::{Claim, Occupant},
     settings::{Integration, Selection, TableSettings},
     source::{Catalog, ReadRequest},
 };
 
 use crate::{
-    naming::{lane_id, name_tables},
+    extract::Baseline,
+    naming::lane_id,
+    placement::{Placement, Target},
+    renames::follow,
     retry::{Patience, retry},
 };
 
@@ -74,23 +77,38 @@ async fn plan_requests(
     destination: Option<&dyn Destination>,
 ) -> Result<Plan> {
     let ids: Vec<TableId> = requests.iter().map(|request| request.table.clone()).collect();
-    let mut targets = match destination {
-        Some(destination) => {
-            let placed = Placement::find(integration, &ids, destination).await?;
-            placed.expect_source(&catalog.identity)?;
-            placed.targets
-        }
-        None => HashMap::new(),
+    let placement = match destination {
+        Some(destination) => Placement::find(integration, &ids, destination).await?,
+        None => Placement::default(),
     };
+    placement.expect_source(&catalog.identity)?;
+    expect_shared_columns(integration, &catalog, placement.own_lanes(integration).map(|lane| &lane.progress))?;
     let mut settings: HashMap<_, _> = requests.into_iter().map(|request| (request.table, request.settings)).collect();
     let tables = catalog.tables.into_iter().map(|table| {
-        let (settings, target) = (settings.remove(&table.id), targets.remove(&table.id));
-        let shape = settings.as_ref().map(|settings| settings.shape(&table)).transpose();
-        let (obstacle, target) = (target.as_ref().and_then(Target::obstacle), target.map(|target| target.name));
-        let problem = shape.as_ref().err().cloned().or(obstacle);
-        PlannedTable { table, settings, shape: shape.ok().flatten(), target, problem }
+        let (written, target) = (settings.remove(&table.id), placement.targets.get(&table.id));
+        let baseline = target.map(|target| Baseline::of(target, placement.state(&table.id))).unwrap_or_default();
+        let followed = written.as_ref().map(|written| {
+            let settings =
+                follow(written, &table, baseline.progress.as_ref(), &baseline.stale_columns(), false)?.settings;
+            Ok::<_, Error>((settings.shape(&table)?, settings))
+        });
+        let (shape, settings, problem) = match followed {
+            Some(Ok((shape, settings))) => (Some(shape), Some(settings), target.and_then(Target::obstacle)),
+            other => (None, written, other.and_then(Result::err)),
+        };
+        PlannedTable { table, settings, shape, target: target.map(|target| target.name.clone()), problem }
     });
     Ok(Plan { source: catalog.identity, tables: tables.collect() })
+}
+
+/// Fails if a column that is left out or hashed in all tables at once is in none, and never was in these.
+pub(crate) fn expect_shared_columns<'a>(
+    integration: &Integration,
+    catalog: &Catalog,
+    lanes: impl Iterator<Item = &'a Progress>,
+) -> Result<()> {
+    let known = lanes.flat_map(|progress| progress.named.keys()).map(String::as_str);
+    integration.selection.expect_shared_columns(catalog, &known.collect())
 }
 
 /// Finds every set-up problem at once. One that concerns a table starts with its name.
@@ -112,8 +130,9 @@ pub async fn check(
             Ok(plan) => plan,
             // That is the destination's doing, and the source can be checked without it.
             Err(error) => {
-                problems.push(error);
-                plan_requests(integration, catalog, requests, None).await?
+                let plan = plan_requests(integration, catalog, requests, None).await;
+                problems.extend(plan.as_ref().err().is_none_or(|same| *same != error).then_some(error));
+                plan?
             }
         };
         let (mut readable, mut found) = (Vec::new(), Vec::new());
@@ -141,9 +160,9 @@ pub async fn lanes_of(integration: &Integration, destination: &dyn Destination) 
 
 /// Those of the lanes whose table is still in the destination.
 pub async fn with_tables(lanes: Vec<LaneState>, destination: &dyn Destination) -> Result<Vec<LaneState>> {
-    let pairs: Vec<_> = lanes.iter().map(|lane| (lane.lane.clone(), lane.table.clone())).collect();
-    let lanes = lanes.into_iter().zip(destination.occupants(&pairs).await?);
-    Ok(lanes.filter(|(_, occupant)| *occupant == Occupant::Own).map(|(lane, _)| lane).collect())
+    let claims: Vec<_> = lanes.iter().map(|lane| Claim { lane: &lane.lane, table: &lane.table, state: None }).collect();
+    let sites = if claims.is_empty() { Vec::new() } else { destination.sites(&claims).await? };
+    Ok(lanes.into_iter().zip(sites).filter(|(_, site)| site.occupant == Occupant::Own).map(|(lane, _)| lane).collect())
 }
 
 pub(crate) async fn discover(source: &dyn Source) -> Result<Catalog> {
@@ -177,66 +196,4 @@ pub(crate) fn choose(integration: &Integration, catalog: &Catalog, only: &[Strin
 /// Selects what a run's `only` patterns match.
 pub(crate) fn narrowing(only: &[String]) -> Selection {
     Selection { patterns: only.to_vec(), views: true, ..Selection::default() }
-}
-
-/// Where a table goes.
-pub(crate) struct Target {
-    pub lane: String,
-    pub name: TableName,
-    pub occupant: Occupant,
-}
-
-impl Target {
-    /// The error, if somebody else's table has the name.
-    pub fn obstacle(&self) -> Option<Error> {
-        if let Occupant::Other(error) = &self.occupant { Some(error.clone()) } else { None }
-    }
-}
-
-/// Where a run's tables go, and what the destination knows of them.
-pub(crate) struct Placement {
-    pub targets: HashMap<TableId, Target>,
-    /// Of every integration, by lane.
-    pub lanes: HashMap<String, LaneState>,
-}
-
-impl Placement {
-    pub async fn find(integration: &Integration, tables: &[TableId], destination: &dyn Destination) -> Result<Self> {
-        let lanes = read_lanes(destination).await?;
-        let names = name_tables(integration, tables, &lanes, destination.capabilities());
-        let pairs: Vec<_> = tables.iter().map(|table| lane_id(integration, table)).zip(names).collect();
-        let occupants = destination.occupants(&pairs).await?;
-        let targets = pairs.into_iter().zip(occupants).map(|((lane, name), occupant)| Target { lane, name, occupant });
-        Ok(Self { targets: tables.iter().cloned().zip(targets).collect(), lanes })
-    }
-
-    /// The integration's lanes whose table this source had, and has no more.
-    pub fn stale_lanes(&self, integration: &Integration, catalog: &Catalog) -> Vec<LaneState> {
-        let present: HashSet<_> = catalog.tables.iter().map(|table| &table.id).collect();
-        let own = self.lanes.values().filter(|lane| lane.lane == lane_id(integration, &lane.source_table));
-        own.filter(|lane| lane.source.is_same_as(&catalog.identity) && !present.contains(&lane.source_table))
-            .cloned()
-            .collect()
-    }
-
-    /// Fails if another source filled any of the tables. Even new tables must not be mixed in then.
-    pub fn expect_source(&self, source: &SourceIdentity) -> Result<()> {
-        let mut known: Vec<_> = self.targets.values().filter_map(|target| self.lanes.get(&target.lane)).collect();
-        known.sort_by_key(|lane| &lane.source_table);
-        known.into_iter().try_for_each(|lane| expect_source(lane, source))
-    }
-}
-
-pub(crate) async fn read_lanes(destination: &dyn Destination) -> Result<HashMap<String, LaneState>> {
-    Ok(destination.lanes().await?.into_iter().map(|lane| (lane.lane.clone(), lane)).collect())
-}
-
-pub(crate) fn expect_source(lane: &LaneState, source: &SourceIdentity) -> Result<()> {
-    if lane.synced_at.is_none() || lane.source.is_same_as(source) {
-        return Ok(());
-    }
-    let (was, is) = (&lane.source.address, &source.address);
-    let which = if was == is { format!("an earlier database at {was}") } else { format!("{was}, not {is}") };
-    Err(Error::failed(format!("the warehouse's table {} was filled from another source: {which}", lane.table))
-        .with_remedy("Give this source another name, schema or warehouse. If it has only moved, run `waybill resync`."))
 }

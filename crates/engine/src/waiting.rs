@@ -1,62 +1,121 @@
-//! Finds what a load by hand should take from the store.
+//! Finds the packages in the store that a lane can take next.
 
+use futures::future::try_join_all;
 use waybill_core::{
-    Column, Error, LogicalType, Result, Table, TableId, TableKind,
-    settings::{Selection, TableSettings},
+    Error, LaneState, Result, Shape, Table, TableId, TableKind,
+    settings::{Mode, Selection, TableSettings},
     source::Catalog,
 };
 use waybill_package::{Manifest, PackageStore, StoredCopy};
 
-use crate::{RunOptions, plan::narrowing};
+use crate::{RunOptions, plan::narrowing, renames::follow};
 
-/// A table's newest copy.
-pub(crate) struct WaitingCopy {
-    pub table: TableId,
-    pub epoch: u64,
-    /// Its manifests in order, or why it cannot be loaded.
-    pub packages: Result<Vec<Manifest>>,
+/// The packages that lead on from a lane's state.
+#[derive(Default)]
+pub(crate) struct Chain {
+    /// In order. The last may leave a commit unfinished.
+    pub packages: Vec<Manifest>,
+    /// Why the newest copy is not among them, if it should be.
+    pub problem: Option<Error>,
 }
 
-/// A copy for each table that has packages and is still chosen.
-pub(crate) async fn waiting_copies(
+/// Where a chain starts, and what it may hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Start<'a> {
+    pub state: Option<&'a LaneState>,
+    /// Whether the rows that the state speaks of are still there.
+    pub is_intact: bool,
+    /// `None` takes packages with whatever columns and rows they have.
+    pub settings: Option<&'a TableSettings>,
+}
+
+impl Chain {
+    /// `copies` are of one lane, from oldest to newest.
+    pub async fn of<'a>(
+        store: &PackageStore,
+        copies: impl IntoIterator<Item = &'a StoredCopy>,
+        start: Start<'_>,
+    ) -> Self {
+        let mut chain = Self::default();
+        let (epoch, sequence) = start.state.map_or((0, 0), |state| (state.position.epoch, state.position.sequence));
+        let is_published = start.state.is_none_or(|state| state.position.published);
+        for copy in copies.into_iter().filter(|copy| copy.id.epoch > epoch || (copy.id.epoch == epoch && !is_published))
+        {
+            // The last that was staged comes again, since it may still be unpublished.
+            let ids = copy.packages().filter(|id| copy.id.epoch > epoch || id.sequence >= sequence);
+            let packages = try_join_all(ids.map(|id| async move { store.manifest(&id).await })).await;
+            chain.problem = packages.and_then(|packages| chain.extend(packages, start)).err();
+        }
+        chain
+    }
+
+    fn extend(&mut self, packages: Vec<Manifest>, start: Start<'_>) -> Result<()> {
+        let (Some(first), Some(last)) = (packages.first(), packages.last()) else { return Err(unfinished()) };
+        if start.settings.is_some_and(|settings| !is_as_set(first, settings)) {
+            return Err(Error::failed("its packages were extracted with other settings for columns, rows or mode")
+                .with_remedy("Run `waybill extract` again."));
+        }
+        let state = start.state.filter(|_| start.is_intact);
+        let tip = self.packages.last().map(|package| package.progress.tip).or(state.map(|state| state.progress.tip));
+        let goes_on = start.state.is_some_and(|state| state.position.epoch == first.epoch);
+        if !goes_on && first.follows.is_some() && first.follows != tip {
+            return Err(Error::failed(
+                "its packages hold changes to rows that this warehouse does not have as they were",
+            )
+            .with_remedy("Run `waybill sync`, or `waybill extract` with this warehouse, to read what it lacks."));
+        }
+        if first.begins() {
+            let replaces_all = first.follows.is_none() && last.last && first.mode == Mode::Mirror;
+            let finished = self.packages.iter().rposition(|package| package.last).filter(|_| !replaces_all);
+            self.packages.truncate(finished.map_or(0, |at| at + 1));
+        }
+        self.packages.extend(packages);
+        Ok(())
+    }
+}
+
+pub(crate) fn unfinished() -> Error {
+    Error::unfinished("its extraction did not finish")
+        .with_remedy("Run `waybill extract` again, which goes on with it.")
+}
+
+/// A table that has packages.
+pub(crate) struct StoredTable<'a> {
+    pub id: TableId,
+    pub settings: Option<TableSettings>,
+    pub copies: &'a [StoredCopy],
+}
+
+/// The tables that have packages and are still chosen.
+pub(crate) async fn stored_tables<'a>(
     store: &PackageStore,
+    copies: &'a [StoredCopy],
     selection: &Selection,
     options: &RunOptions,
-) -> Result<Vec<WaitingCopy>> {
-    let mut waiting = Vec::new();
-    for lane in store.list().await?.chunk_by(|a, b| a.id.lane == b.id.lane) {
-        let Some(newest) = lane.last() else { continue };
-        let (epoch, packages) = (newest.id.epoch, packages_of(store, newest).await);
-        let Some(sample) = any_manifest(store, lane).await else {
-            waiting.push(WaitingCopy { table: TableId::new(newest.id.table_hint()), epoch, packages });
+) -> Vec<StoredTable<'a>> {
+    let mut tables = Vec::new();
+    for copies in copies.chunk_by(|a, b| a.id.lane == b.id.lane) {
+        let Some(sample) = newest_manifest(store, copies).await else {
+            tables.push(StoredTable { id: TableId::new(copies[0].id.table_hint()), settings: None, copies });
             continue;
         };
-        let catalog = catalog_of(packages.as_ref().ok().and_then(|packages| packages.first()).unwrap_or(&sample));
+        let (identity, default_schema) = (sample.source.clone(), sample.default_schema.clone());
+        let catalog = Catalog { identity, default_schema, tables: vec![table_of(&sample)] };
         let Some(request) = selection.choose_among(&catalog).pop() else { continue };
         if !narrowing(&options.only).choose_among(&catalog).is_empty() {
-            let is_wanted =
-                |package: &Manifest| options.as_extracted || is_as_set(package, &catalog.tables[0], &request.settings);
-            let packages = packages.and_then(|packages| match packages.first().is_none_or(is_wanted) {
-                true => Ok(packages),
-                false => Err(Error::failed("its packages were extracted with other settings for columns or rows")
-                    .with_remedy("Run `waybill extract` again.")),
+            tables.push(StoredTable {
+                id: request.table,
+                settings: (!options.as_extracted).then_some(request.settings),
+                copies,
             });
-            waiting.push(WaitingCopy { table: request.table, epoch, packages });
         }
     }
-    Ok(waiting)
+    tables
 }
 
-/// A copy that cannot be loaded is an error, and no reason to fall back on an older one.
-async fn packages_of(store: &PackageStore, copy: &StoredCopy) -> Result<Vec<Manifest>> {
-    if !store.is_whole(copy).await? {
-        return Err(Error::unfinished("its extraction did not finish").with_remedy("Run `waybill extract` again."));
-    }
-    futures::future::try_join_all(copy.packages().map(|id| async move { store.manifest(&id).await })).await
-}
-
-async fn any_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manifest> {
-    for id in lane.iter().rev().flat_map(StoredCopy::packages) {
+/// The newest of a lane's manifests that can be read.
+pub(crate) async fn newest_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manifest> {
+    for id in lane.iter().rev().flat_map(|copy| copy.packages().rev()) {
         if let Ok(manifest) = store.manifest(&id).await {
             return Some(manifest);
         }
@@ -64,22 +123,27 @@ async fn any_manifest(store: &PackageStore, lane: &[StoredCopy]) -> Option<Manif
     None
 }
 
-/// The one table of a package, as far as the package tells.
-fn catalog_of(manifest: &Manifest) -> Catalog {
-    let withheld =
-        |name: &String| Column { id: 0, name: name.clone(), ty: LogicalType::Text, source_type: String::new() };
-    let table = Table {
+/// A package's table, as far as the package tells.
+fn table_of(manifest: &Manifest) -> Table {
+    let shape = &manifest.shape;
+    Table {
         id: manifest.table.clone(),
         kind: TableKind::Table,
-        columns: manifest.shape.columns.iter().cloned().chain(manifest.shape.withheld.iter().map(withheld)).collect(),
-        key: manifest.shape.key.clone(),
+        incarnation: shape.incarnation.clone(),
+        columns: shape.columns.iter().chain(&shape.withheld).cloned().collect(),
+        key: shape.key.clone(),
         estimated_rows: None,
-    };
-    Catalog { identity: manifest.source.clone(), default_schema: manifest.default_schema.clone(), tables: vec![table] }
+    }
 }
 
-/// Whether an extraction with these settings would choose the same columns and rows.
-fn is_as_set(package: &Manifest, table: &Table, settings: &TableSettings) -> bool {
-    let extracted = package.shape.columns.iter().map(|column| column.name.as_str());
-    package.filter == settings.filter && settings.chosen_columns(table) == extracted.collect()
+/// Whether an extraction with these settings would choose the same columns and rows, for the same kind of table.
+fn is_as_set(package: &Manifest, settings: &TableSettings) -> bool {
+    let table = table_of(package);
+    let shape = follow(settings, &table, Some(&package.progress), &[], true)
+        .and_then(|followed| followed.settings.shape(&table));
+    let is_same = |shape: Shape| {
+        (&shape.columns, &shape.hashed, &shape.key)
+            == (&package.shape.columns, &package.shape.hashed, &package.shape.key)
+    };
+    package.filter == settings.filter && package.mode == settings.mode && shape.is_ok_and(is_same)
 }

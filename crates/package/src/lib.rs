@@ -2,7 +2,8 @@
 //!
 //! Readers write **parts**: Parquet files, in any order. A **package** is a [`Manifest`] that names
 //! some parts; it is written last, so a package exists only once it is whole, and it never changes.
-//! The packages of one epoch make up one **copy** of a table, and share a folder:
+//! The packages of one reading of a table share an epoch and a folder, and are called a **copy** here, though
+//! they may hold only what changed:
 //!
 //! ```text
 //! orders-1f3a9c20.1798876543210000/    lane and epoch
@@ -12,13 +13,15 @@
 //! loaded.json                          how far each lane was last seen loaded
 //! ```
 
+mod digests;
 mod manifest;
 mod odd;
 mod part;
+mod reader;
 mod retention;
 mod store;
 
-pub use manifest::{CopyId, FORMAT, Manifest, Operation, PackageId, Part, StoredFile};
-pub use odd::read_odd_values;
-pub use part::{EncodedPart, PartWriter, parquet_writer, value_widths};
+pub use digests::{DigestNews, summarize};
+pub use manifest::{CopyId, FORMAT, Manifest, PackageId, Part, StoredFile};
+pub use part::{EncodedPart, PartWriter, parquet_writer, system_columns, value_widths};
 pub use store::{PackageStatus, PackageStore, StoredCopy};

@@ -3,8 +3,14 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Context, Error, Origin, Result, Shape, SourceIdentity, TableId, text::fingerprint};
+use waybill_core::{
+    Context, Error, Operation, Origin, Progress, Result, Shape, SourceIdentity, TableId,
+    settings::{Mode, OnSchemaChange},
+    text::fingerprint,
+};
 use xxhash_rust::xxh3::xxh3_128;
+
+use crate::DigestNews;
 
 /// The version of the manifest, and of the files that it names.
 pub const FORMAT: u32 = 1;
@@ -70,14 +76,6 @@ impl FromStr for PackageId {
     }
 }
 
-/// What a copy's rows mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Operation {
-    /// They are now all the rows of the table.
-    ReplaceTable,
-}
-
 /// A file beside the manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredFile {
@@ -98,6 +96,8 @@ pub struct Part {
     pub rows: u64,
     /// The size of the longest text or binary value, so that a load can skip looking for one too long.
     pub widest_value: usize,
+    /// Whether any text holds the character NUL, which some warehouses refuse.
+    pub has_nul: bool,
     /// For each column that has long values, by its place in the shape, their size before compression.
     pub long_value_bytes: BTreeMap<usize, u64>,
     /// The places of the text columns whose first values hardly repeat. It only guides compression.
@@ -121,6 +121,11 @@ impl Part {
     pub fn bytes(&self) -> u64 {
         self.files().map(|file| file.bytes).sum()
     }
+
+    /// What it counts for towards the size of a package. A warehouse holds long values whole, however well they compress.
+    pub fn weight(&self) -> u64 {
+        self.bytes().max(self.long_value_bytes.values().sum())
+    }
 }
 
 /// What a package holds. It knows no destination.
@@ -136,22 +141,38 @@ pub struct Manifest {
     pub epoch: u64,
     /// Its place in the copy, from 1.
     pub sequence: u64,
-    /// Whether it ends the copy, which readers then get all at once.
+    /// Whether it ends a commit, which readers then get all at once.
     pub last: bool,
-    /// What the rows mean.
+    /// What the commit's rows mean.
     pub operation: Operation,
-    /// Whether the user asked to start afresh: from whatever source, with the types it has now.
+    /// The [`Progress::tip`] that the reading started from. `None` if it builds on nothing.
+    pub follows: Option<(u64, u64)>,
+    /// Whether the reading goes on with a commit that an earlier one began.
+    pub resumes: bool,
+    /// Whether the user asked to start afresh, with the types that the source has now.
     pub resync: bool,
+    /// Whether it mends what `verify` found.
+    pub repair: bool,
     /// The run that wrote it.
     pub run: String,
     /// When the copy's reading began.
     pub read_at: Timestamp,
-    /// The columns.
+    /// The columns, with hashed ones as the text that they are here.
     pub shape: Shape,
+    /// The fingerprint of the key that they are hashed with, if any are.
+    pub hash_key: Option<String>,
+    /// What the table is to hold.
+    pub mode: Mode,
+    /// Which schema changes the load is to follow.
+    pub on_schema_change: OnSchemaChange,
     /// The condition that chose the rows.
     pub filter: Option<String>,
     /// The rows.
     pub parts: Vec<Part>,
+    /// The scopes that it retires and completes.
+    pub digests: DigestNews,
+    /// How far the reading of the table has come with it.
+    pub progress: Progress,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -167,6 +188,16 @@ impl Manifest {
     /// The package's name.
     pub fn id(&self) -> PackageId {
         PackageId { copy: CopyId { lane: CopyId::lane_of(&self.table), epoch: self.epoch }, sequence: self.sequence }
+    }
+
+    /// Whether it is the first of its commit.
+    pub fn begins(&self) -> bool {
+        self.sequence == 1 && !self.resumes
+    }
+
+    /// Whether it is a whole commit that only says that nothing has changed.
+    pub fn is_empty(&self) -> bool {
+        self.begins() && self.last && self.follows.is_some() && self.parts.is_empty() && self.digests.is_empty()
     }
 
     /// How many rows it holds.

@@ -41,7 +41,7 @@ pub(crate) fn encode(mut values: Vec<OddValue>) -> parquet::errors::Result<Vec<u
 }
 
 /// Reads a side file, in order of row.
-pub fn read_odd_values(path: &Path) -> Result<Vec<OddValue>> {
+pub(crate) fn read_odd_values(path: &Path) -> Result<Vec<OddValue>> {
     let subject = format!("cannot read {}", path.display());
     let file = File::open(path).context(&subject)?;
     let mut values = Vec::new();

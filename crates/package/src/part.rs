@@ -5,7 +5,7 @@ use std::{
 };
 
 use arrow::{
-    array::{Array, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
+    array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
     datatypes::{DataType, Schema, SchemaRef},
 };
 use parquet::{
@@ -15,8 +15,8 @@ use parquet::{
     schema::types::ColumnPath,
 };
 use waybill_core::{
-    Context, LogicalType, ORIGIN_COLUMN, Origin, Result, SYNCED_AT_COLUMN, Shape,
-    source::{Batch, OddValue},
+    Context, LogicalType, Origin, Result, SYSTEM_COLUMNS, Shape,
+    source::{Batch, NO_SCOPE, OddValue},
 };
 
 use crate::{Part, StoredFile, manifest::checksum, odd};
@@ -74,6 +74,16 @@ pub fn value_widths(array: &dyn Array) -> impl Iterator<Item = usize> {
     offsets.iter().zip(offsets.iter().skip(1)).map(|(start, end)| (end - start) as usize)
 }
 
+/// The [`SYSTEM_COLUMNS`] of a batch.
+pub fn system_columns(batch: &Batch, origin: &Origin) -> [ArrayRef; 3] {
+    let read_at = TimestampMicrosecondArray::from_value(origin.read_at.as_microsecond(), batch.rows);
+    [
+        Arc::new(batch.scopes.clone().unwrap_or_else(|| Int64Array::from_value(NO_SCOPE, batch.rows))),
+        Arc::new(read_at.with_data_type(LogicalType::TimestampTz.arrow())),
+        Arc::new(Int64Array::from_value(origin.id, batch.rows)),
+    ]
+}
+
 /// Whether hardly any of an array's first texts repeats, so that a dictionary would not pay.
 fn is_varied_text(array: &dyn Array) -> bool {
     const SAMPLE: usize = 8192;
@@ -92,6 +102,7 @@ pub struct PartWriter {
     rows: usize,
     uncompressed_bytes: usize,
     widest_value: usize,
+    has_nul: bool,
     long_value_bytes: BTreeMap<usize, u64>,
     varied_text: Vec<usize>,
     odd_values: Vec<OddValue>,
@@ -109,9 +120,9 @@ const CANNOT_ENCODE: &str = "cannot encode rows as Parquet";
 impl PartWriter {
     /// Starts an empty part.
     pub fn new(shape: &Shape, origin: Origin) -> Result<Self> {
-        let system = [(SYNCED_AT_COLUMN, LogicalType::TimestampTz), (ORIGIN_COLUMN, LogicalType::Int64)];
         let own = shape.columns.iter().map(|column| column.ty.field(&column.name));
-        let fields: Vec<_> = own.chain(system.map(|(name, ty)| ty.field(name).with_nullable(false))).collect();
+        let system = SYSTEM_COLUMNS.map(|(name, ty)| ty.field(name).with_nullable(false));
+        let fields: Vec<_> = own.chain(system).collect();
         let schema = Arc::new(Schema::new(fields));
         let writer = parquet_writer(Vec::new(), schema.clone()).context(CANNOT_ENCODE)?;
         Ok(Self {
@@ -121,6 +132,7 @@ impl PartWriter {
             rows: 0,
             uncompressed_bytes: 0,
             widest_value: 0,
+            has_nul: false,
             long_value_bytes: BTreeMap::new(),
             varied_text: Vec::new(),
             odd_values: Vec::new(),
@@ -129,12 +141,14 @@ impl PartWriter {
 
     /// Adds rows, with their system columns.
     pub fn write(&mut self, batch: Batch) -> Result<()> {
-        let Batch { mut columns, rows, odd_values } = batch;
+        let system_columns = system_columns(&batch, &self.origin);
+        let Batch { mut columns, rows, odd_values, .. } = batch;
         for (at, column) in columns.iter().enumerate() {
             self.uncompressed_bytes += column.to_data().get_slice_memory_size().context(CANNOT_ENCODE)?;
             if self.rows == 0 && is_varied_text(column) {
                 self.varied_text.push(at);
             }
+            self.has_nul |= column.as_string_opt::<i32>().is_some_and(|texts| texts.value_data().contains(&0));
             let widest = value_widths(column).max().unwrap_or_default();
             self.widest_value = self.widest_value.max(widest);
             if widest >= Part::LONG_VALUE_BYTES {
@@ -146,9 +160,7 @@ impl PartWriter {
         self.odd_values.extend(odd_values.into_iter().map(|value| OddValue { row: self.rows + value.row, ..value }));
         self.rows += rows;
 
-        let read_at = TimestampMicrosecondArray::from_value(self.origin.read_at.as_microsecond(), rows);
-        columns.push(Arc::new(read_at.with_data_type(LogicalType::TimestampTz.arrow())));
-        columns.push(Arc::new(Int64Array::from_value(self.origin.id, rows)));
+        columns.extend(system_columns);
         let batch = RecordBatch::try_new(self.schema.clone(), columns).context(CANNOT_ENCODE)?;
         self.writer.write(&batch).context(CANNOT_ENCODE)
     }
@@ -174,6 +186,7 @@ impl PartWriter {
         let part = Part {
             rows: self.rows as u64,
             widest_value: self.widest_value,
+            has_nul: self.has_nul,
             long_value_bytes: self.long_value_bytes,
             varied_text: self.varied_text,
             data: describe("parquet", &data),

@@ -1,40 +1,36 @@
 //! What is deleted from the store, and when.
 
-use std::{collections::HashSet, io};
+use std::io;
 
 use jiff::{SignedDuration, Timestamp};
 use object_store::{ObjectStoreExt, path::Path as Key};
-use waybill_core::{Context, Result};
+use waybill_core::{Context, Result, settings::Mode};
 
-use crate::{CopyId, Manifest, PackageStatus, PackageStore, Part, StoredCopy};
+use crate::{CopyId, Manifest, PackageStore, Part, StoredCopy};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// The least that a copy counts for, which bounds how many folders a run must list.
 const LEAST_CHARGE: u64 = 1 << 20;
 
-impl StoredCopy {
-    fn is_finished_with(&self) -> bool {
-        matches!(self.status(u64::MAX), PackageStatus::Loaded | PackageStatus::Superseded)
-    }
-}
-
 impl PackageStore {
-    /// Whether a copy's last package was sealed. One that cannot be read is an error.
-    pub async fn is_whole(&self, copy: &StoredCopy) -> Result<bool> {
-        match copy.packages().next_back() {
-            Some(newest) => Ok(self.manifest(&newest).await?.last),
-            None => Ok(false),
-        }
-    }
-
-    /// Deletes the copies that no load will ever take: those whose extraction was cut short, and
-    /// those that wait behind a newer one. No extraction may be running.
+    /// Deletes the waiting copies that no load will ever take: those with no package, those that a later reading
+    /// gave up, and those of a mirror that wait behind a whole newer one. No extraction may be running.
     pub async fn discard_abandoned(&self, copies: &[StoredCopy]) -> Result<()> {
-        let mut has_newer = HashSet::new();
-        for copy in copies.iter().rev().filter(|copy| !copy.is_finished_with()) {
-            // A damaged copy is kept for inspection, until a newer one is loaded.
-            if !self.is_whole(copy).await.unwrap_or(true) || !has_newer.insert(&copy.id.lane) {
-                self.remove_copy(&copy.id).await?;
+        for lane in copies.chunk_by(|a, b| a.id.lane == b.id.lane) {
+            let (mut is_resumed, mut is_replaced) = (true, false);
+            for copy in lane.iter().rev().filter(|copy| !copy.is_finished_with()) {
+                let Some(newest) = copy.packages().next_back() else {
+                    self.remove_copy(&copy.id).await?;
+                    continue;
+                };
+                // A damaged copy is kept for inspection, until the next sync.
+                let Ok(manifest) = self.manifest(&newest).await else { continue };
+                if is_replaced || !(manifest.last || is_resumed) {
+                    self.remove_copy(&copy.id).await?;
+                } else {
+                    is_resumed = manifest.resumes;
+                    is_replaced = manifest.last && manifest.follows.is_none() && manifest.mode == Mode::Mirror;
+                }
             }
         }
         Ok(())

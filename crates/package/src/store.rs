@@ -44,11 +44,11 @@ pub struct StoredCopy {
 pub enum PackageStatus {
     /// It has not been loaded.
     Waiting,
-    /// It is in the destination, out of sight until the rest of its copy is.
+    /// It is in the destination, out of sight until the rest of its commit is.
     Staged,
     /// Readers see it.
     Loaded,
-    /// A later copy has taken its place.
+    /// The lane has gone on past it.
     Superseded,
 }
 
@@ -56,6 +56,11 @@ impl StoredCopy {
     /// Its packages.
     pub fn packages(&self) -> impl DoubleEndedIterator<Item = PackageId> {
         self.sequences.iter().map(|&sequence| PackageId { copy: self.id.clone(), sequence })
+    }
+
+    /// Whether the destination was last seen to be past it.
+    pub fn is_finished_with(&self) -> bool {
+        matches!(self.status(u64::MAX), PackageStatus::Loaded | PackageStatus::Superseded)
     }
 
     /// What became of one of them.

@@ -1,169 +1,226 @@
 //! Takes lanes' steps: in one transaction where the warehouse has them, else one repeatable step at a time.
 
+use std::{collections::HashMap, sync::Mutex};
+
 use waybill_core::{
-    LaneState, ORIGIN_COLUMN, Result, TableName,
-    destination::{Action, Cargo, Layout, Load, REJECT_COLUMNS, Step},
+    LaneState, Operation, Position, Result,
+    destination::{Action, Applied, Cargo, DigestRecord, Load, Step},
     fault,
-    text::fingerprint,
+    settings::Mode,
 };
 
-use crate::{
-    LiveTable,
-    dialect::{definitions, list},
-    ledger::{Ledger, StagedOrigin, create_schema},
-    ownership::{expect_own_columns, mark},
-    publish::Publication,
-};
+use crate::{LiveTable, ledger::Ledger, ownership::expect_own_columns, publish::Publication, staging::Staging};
 
-/// The tables in which a copy gathers. Their names hold its epoch, so two writers never share one.
-pub(crate) struct Staging {
-    pub rows: TableName,
-    pub rejects: TableName,
-}
+/// For each lane, the position that this process brought it to, if its last load went well. Nothing uncounted can
+/// be in its staging tables then.
+#[derive(Default)]
+pub(crate) struct CleanLanes(Mutex<HashMap<String, Position>>);
 
-impl Staging {
-    fn of(state: &LaneState, ledger: Ledger<'_>) -> Self {
-        let epoch = fingerprint(&[&state.position.epoch.to_string()], 7);
-        let table = |role| TableName {
-            schema: state.table.schema.clone(),
-            name: ledger.capabilities.folding.apply(&format!("_wb_{role}_{}_{epoch}", state.lane)),
-        };
-        Self { rows: table("stage"), rejects: table("unfit") }
-    }
-
-    async fn discard(&self, ledger: Ledger<'_>) -> Result<()> {
-        let drops = [&self.rows, &self.rejects].map(|table| drop_table(ledger, table));
-        ledger.session.execute_all(drops.into()).await
+impl CleanLanes {
+    fn with<T>(&self, work: impl FnOnce(&mut HashMap<String, Position>) -> T) -> T {
+        work(&mut self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 }
 
-pub(crate) fn drop_table(ledger: Ledger<'_>, table: &TableName) -> String {
-    format!("DROP TABLE IF EXISTS {}", ledger.dialect().table(table))
-}
-
-pub(crate) async fn apply(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
+pub(crate) async fn apply(ledger: Ledger<'_>, loads: &[Load], clean: &CleanLanes) -> Result<Vec<Applied>> {
+    let is_clean = |before: &LaneState| clean.with(|clean| clean.remove(&before.lane)) == Some(before.position);
+    let lanes = loads.iter().filter_map(|load| Lane::new(ledger, load, load.before.as_ref().is_none_or(is_clean)));
+    let mut lanes: Vec<_> = lanes.collect();
     if ledger.dialect().has_transactions() {
-        atomically(ledger, loads).await
+        atomically(ledger, &mut lanes).await
     } else {
-        repeatably(ledger, loads).await
+        repeatably(ledger, &mut lanes).await
     }?;
-    fault::point("load.committed")
+    fault::point("load.committed")?;
+    clean.with(|clean| clean.extend(lanes.iter().map(|lane| (lane.state().lane.clone(), lane.state().position))));
+    Ok(lanes.into_iter().map(|lane| lane.applied).collect())
 }
 
-async fn atomically(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
-    let moves: Vec<_> =
-        loads.iter().filter_map(|load| Some((load.before.as_ref(), &load.steps.last()?.after))).collect();
-    ledger.session.execute("BEGIN").await?;
+async fn atomically(ledger: Ledger<'_>, lanes: &mut [Lane<'_>]) -> Result<()> {
+    let foreseen: Vec<_> = lanes.iter().map(Lane::foresee).collect();
+    let moves: Vec<_> = lanes.iter().map(|lane| lane.load.before.as_ref()).zip(&foreseen).collect();
+    ledger.session.execute(&ledger.dialect().begin()).await?;
     // First, so that of two writers the second loses before it has done any work.
     ledger.move_lanes(&moves).await?;
 
-    let targets: Vec<_> = moves.iter().map(|(_, after)| after.table.clone()).collect();
-    let mut live = ledger.session.describe(&targets).await?.into_iter();
-    for load in loads {
-        let Some(Step { after, .. }) = load.steps.last() else { continue };
-        let live = live.next().flatten();
-        let mut staging = Staging::of(after, ledger);
-        if after.position.published && live.is_none() && load.begins() {
-            // The transaction keeps a new table out of sight by itself.
-            staging.rows = after.table.clone();
-        }
-        for step in &load.steps {
-            take(ledger, load, step, &staging, live.as_ref()).await?;
+    let tables = lanes.iter().filter(|lane| lane.concerns_table()).map(|lane| lane.state().table.clone());
+    let mut described = ledger.session.describe(&tables.collect::<Vec<_>>()).await?.into_iter();
+    let mut news = News::default();
+    for lane in lanes.iter_mut() {
+        let live = if lane.concerns_table() { described.next().flatten() } else { None };
+        for step in &lane.load.steps {
+            lane.take(step, live.as_ref(), &mut news).await?;
         }
     }
-    ledger.add_origins(&loads.iter().flat_map(|load| &load.steps).flat_map(origins).collect::<Vec<_>>()).await?;
-    let published = moves.iter().filter(|(_, after)| after.position.published);
-    let reloaded = published.filter_map(|(before, after)| before.and(Some(*after)));
-    ledger.retire_origins(&reloaded.collect::<Vec<_>>()).await?;
+    news.record(ledger).await?;
+    news.prune(ledger).await?;
+    let recounted = foreseen.iter().zip(lanes.iter()).filter(|(foreseen, lane)| *foreseen != lane.state());
+    ledger.move_lanes(&recounted.map(|(foreseen, lane)| (Some(foreseen), lane.state())).collect::<Vec<_>>()).await?;
     fault::point("load.before_commit")?;
     ledger.session.execute("COMMIT").await.map(drop)
 }
 
 /// A crash anywhere leaves the state at the step before, and every step can be taken again.
-async fn repeatably(ledger: Ledger<'_>, loads: &[Load]) -> Result<()> {
-    for load in loads {
-        let mut before = load.before.as_ref();
-        for step in &load.steps {
-            if let Some(before) = before {
+async fn repeatably(ledger: Ledger<'_>, lanes: &mut [Lane<'_>]) -> Result<()> {
+    for lane in lanes {
+        for step in &lane.load.steps {
+            let before = lane.has_state.then(|| lane.state().clone());
+            if let Some(before) = &before {
                 ledger.expect_lane(before).await?;
             }
-            let publishes = matches!(step.action, Action::Publish);
             let live = ledger.session.describe(std::slice::from_ref(&step.after.table)).await?.pop().flatten();
-            let staging = Staging::of(&step.after, ledger);
-            take(ledger, load, step, &staging, live.as_ref()).await?;
-            ledger.add_origins(&origins(step).collect::<Vec<_>>()).await?;
-            ledger.retire_origins(&Vec::from_iter(publishes.then_some(&step.after))).await?;
+            let mut news = News::default();
+            lane.take(step, live.as_ref(), &mut news).await?;
+            news.record(ledger).await?;
             fault::point("load.before_commit")?;
-            ledger.move_lanes(&[(before, &step.after)]).await?;
-            if publishes {
-                // Only now, since publishing again would need them.
-                staging.discard(ledger).await?;
+            ledger.move_lanes(&[(before.as_ref(), lane.state())]).await?;
+            // Only now, since taking the step again would need all this.
+            news.prune(ledger).await?;
+            let staging = before.as_ref().and_then(|before| Staging::of(ledger, before));
+            if let (Action::Publish, Some(staging)) = (&step.action, staging) {
+                staging.discard().await?;
             }
-            before = Some(&step.after);
         }
     }
     Ok(())
 }
 
-fn origins(step: &Step) -> impl Iterator<Item = StagedOrigin<'_>> {
-    let cargo = match &step.action {
-        Action::Stage(cargo) => Some(cargo),
-        Action::Begin | Action::Publish => None,
-    };
-    cargo.into_iter().flat_map(|cargo| cargo.origins.iter().map(|origin| (&step.after, cargo.source.as_str(), origin)))
+/// What steps have for the ledger. Lanes share its statements.
+#[derive(Default)]
+struct News<'a> {
+    cargo: Vec<(&'a LaneState, &'a Cargo)>,
+    /// Those of lanes that had earlier ones.
+    later_digests: Vec<(&'a LaneState, &'a DigestRecord)>,
+    /// Conditions that choose origins which no row has.
+    unused_origins: Vec<String>,
 }
 
-/// Does what a step does to the lane's own tables. `live` is what has the name of its table now.
-async fn take(ledger: Ledger<'_>, load: &Load, step: &Step, staging: &Staging, live: Option<&LiveTable>) -> Result<()> {
-    match &step.action {
-        Action::Begin => {
-            live.map_or(Ok(()), |live| expect_own_columns(live, load.before.as_ref(), &step.after))?;
-            begin(ledger, load.before.as_ref(), &step.after).await
-        }
-        Action::Stage(cargo) => {
-            stage(ledger, staging, &load.layout, &step.after, cargo).await?;
-            fault::point("load.staged")
-        }
-        Action::Publish => {
-            Publication { ledger, load, staging, state: &step.after }.publish(live).await?;
-            fault::point("load.published")
-        }
+impl News<'_> {
+    async fn record(&self, ledger: Ledger<'_>) -> Result<()> {
+        let digests =
+            self.cargo.iter().flat_map(|(state, cargo)| cargo.digests.iter().map(move |record| (*state, record)));
+        ledger.add_digests(&digests.collect::<Vec<_>>()).await?;
+        ledger.add_origins(&self.cargo).await
+    }
+
+    async fn prune(&self, ledger: Ledger<'_>) -> Result<()> {
+        ledger.prune_digests(&self.later_digests).await?;
+        ledger.delete_origins(&self.unused_origins).await
     }
 }
 
-async fn begin(ledger: Ledger<'_>, before: Option<&LaneState>, after: &LaneState) -> Result<()> {
-    // With no transactions, even a published copy may have left its staging tables.
-    if let Some(before) = before.filter(|before| !before.position.published || !ledger.dialect().has_transactions()) {
-        Staging::of(before, ledger).discard(ledger).await?;
-    }
-    let schema = after.table.schema.iter().map(|schema| create_schema(ledger.dialect(), schema));
-    ledger.session.execute_all(schema.collect()).await
+/// One lane on its way through a load's steps.
+struct Lane<'a> {
+    ledger: Ledger<'a>,
+    load: &'a Load,
+    applied: Applied,
+    /// Whether `applied.state` has been reached. A new lane has only its first step's to go by.
+    has_state: bool,
+    is_clean: bool,
 }
 
-async fn stage(ledger: Ledger<'_>, staging: &Staging, layout: &Layout, after: &LaneState, cargo: &Cargo) -> Result<()> {
-    let (session, dialect) = (ledger.session, ledger.dialect());
-    let may_be_repeat = !dialect.has_transactions();
-    let origin_column = ledger.capabilities.folding.apply(ORIGIN_COLUMN);
-    if cargo.is_first {
-        let mut columns = definitions(dialect, &layout.columns);
-        cargo.bulky_columns.iter().for_each(|&at| columns[at] += dialect.bulky_column_options());
-        let create = dialect.create_marked(&staging.rows, &columns, &origin_column, &mark(&after.lane));
-        let leftover = may_be_repeat.then(|| drop_table(ledger, &staging.rows));
-        session.execute_all(leftover.into_iter().chain(create).collect()).await?;
+impl<'a> Lane<'a> {
+    fn new(ledger: Ledger<'a>, load: &'a Load, is_clean: bool) -> Option<Self> {
+        let state = load.before.as_ref().or(load.steps.first().map(|step| &step.after))?.clone();
+        let applied = Applied { state, effect: None };
+        Some(Self { ledger, load, applied, has_state: load.before.is_some(), is_clean })
     }
-    let reject_columns = ledger.columns(&REJECT_COLUMNS);
-    if !cargo.rejects.is_empty() {
-        let (table, columns) = (dialect.table(&staging.rejects), list(definitions(dialect, &reject_columns)));
-        session.execute(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})")).await?;
+
+    fn state(&self) -> &LaneState {
+        &self.applied.state
     }
-    let ids = list(cargo.origins.iter().map(|origin| origin.id.to_string()));
-    let loads = [(&staging.rows, &layout.columns, &cargo.files), (&staging.rejects, &reject_columns, &cargo.rejects)];
-    for (table, columns, files) in loads.into_iter().filter(|(.., files)| !files.is_empty()) {
-        if may_be_repeat {
-            let (table, origin) = (dialect.table(table), dialect.name(&origin_column));
-            session.execute(&format!("DELETE FROM {table} WHERE {origin} IN ({ids})")).await?;
+
+    fn concerns_table(&self) -> bool {
+        self.load.steps.iter().any(|step| matches!(step.action, Action::Begin | Action::Publish))
+    }
+
+    /// The state after the last step, unless rows turn out to go.
+    fn foresee(&self) -> LaneState {
+        self.load.steps.iter().fold(self.state().clone(), |state, step| self.counted(&state, step))
+    }
+
+    /// A step's state, with the counts of rows that follow from the state before.
+    fn counted(&self, before: &LaneState, step: &Step) -> LaneState {
+        let mut after = step.after.clone();
+        let staged = before.staged.as_ref().filter(|_| !matches!(step.action, Action::Begin));
+        let staged = staged.map_or(0, |staged| staged.rows) + step.rows;
+        after.staged.iter_mut().for_each(|contents| contents.rows = staged);
+        let replaces = matches!(step.action, Action::Publish) && self.load.commit.operation == Operation::ReplaceTable;
+        after.published.rows = if replaces { staged } else { before.published.rows };
+        after
+    }
+
+    /// Does what a step does to the lane's own tables. `live` is what had the name of its table.
+    async fn take(&mut self, step: &'a Step, live: Option<&LiveTable>, news: &mut News<'a>) -> Result<()> {
+        let mut after = self.counted(self.state(), step);
+        match &step.action {
+            Action::Note => self.abandon(&after, news).await?,
+            Action::Begin => {
+                live.map_or(Ok(()), |live| expect_own_columns(live, self.load.before.as_ref(), &after))?;
+                self.abandon(&after, news).await?;
+                let schema = after.table.schema.iter().map(|schema| self.ledger.dialect().create_schema(schema));
+                self.ledger.session.execute_all(schema.collect()).await?;
+            }
+            Action::Stage(cargo) => {
+                self.stage(&mut after, cargo, live).await?;
+                news.cargo.push((&step.after, cargo));
+                if self.load.before.is_some() || live.is_some() {
+                    news.later_digests.extend(cargo.digests.iter().map(|record| (&step.after, record)));
+                }
+                fault::point("load.staged")?;
+            }
+            Action::Publish => {
+                if let Some(staging) = self.staging(self.state(), live) {
+                    let publication = Publication { ledger: self.ledger, load: self.load, staging, state: &after };
+                    let result = publication.publish(live).await?;
+                    (after.published.rows, self.applied.effect) = (result.rows, result.effect);
+                    news.unused_origins.extend(result.unused_origins);
+                }
+                fault::point("load.published")?;
+            }
         }
-        session.load(table, columns, files).await?;
+        (self.applied.state, self.has_state) = (after, true);
+        Ok(())
     }
-    Ok(())
+
+    fn staging<'s>(&'s self, state: &'s LaneState, live: Option<&LiveTable>) -> Option<Staging<'s>> {
+        let publishes = self.load.steps.last().is_some_and(|step| matches!(step.action, Action::Publish));
+        let is_all_at_once = self.ledger.dialect().has_transactions() && self.load.begins() && publishes;
+        let mut staging = Staging::of(self.ledger, state)?;
+        staging.is_in_place = is_all_at_once && live.is_none() && self.load.commit.layout.mode == Mode::Mirror;
+        Some(staging)
+    }
+
+    /// Discards a commit that was never published.
+    async fn abandon(&self, after: &LaneState, news: &mut News<'a>) -> Result<()> {
+        let Some(before) = &self.load.before else { return Ok(()) };
+        if let Some(staging) = Staging::of(self.ledger, before) {
+            staging.discard().await?;
+            let (since, now) = (staging.contents.epoch, after.position.epoch);
+            let (since, before) = (self.ledger.origins_since(before, since), self.ledger.origins_before(before, now));
+            // With no transactions, a publication that was cut short may have left rows that have them.
+            news.unused_origins
+                .extend(self.ledger.dialect().has_transactions().then(|| format!("({since} AND {before})")));
+        }
+        Ok(())
+    }
+
+    async fn stage(&self, after: &mut LaneState, cargo: &Cargo, live: Option<&LiveTable>) -> Result<()> {
+        let (ledger, dialect) = (self.ledger, self.ledger.dialect());
+        let may_have_leftovers = !dialect.has_transactions() || (dialect.loads_apart() && !self.is_clean);
+        if let Some(earlier) = Staging::of(ledger, self.state()).filter(|_| may_have_leftovers) {
+            if !dialect.has_transactions() {
+                ledger.forget_uncounted(self.state()).await?;
+            }
+            match cargo.is_first {
+                true if dialect.has_transactions() => {}
+                true => earlier.discard().await?,
+                false => earlier.remove_uncounted().await?,
+            }
+        }
+        let Some(staging) = self.staging(after, live) else { return Ok(()) };
+        let removed = staging.add(&self.load.commit.layout, cargo).await?;
+        after.staged.iter_mut().for_each(|contents| contents.rows = contents.rows.saturating_sub(removed));
+        Ok(())
+    }
 }

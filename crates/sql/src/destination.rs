@@ -2,22 +2,30 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use waybill_core::{
-    Destination, LaneState, Result, TableName,
-    destination::{Capabilities, Load, Occupant, QuerySink, Reject, RejectFilter},
+    Destination, LaneState, Result, SCOPE_COLUMN,
+    destination::{Applied, Capabilities, Claim, Field, Load, QuerySink, Reject, RejectFilter, Site},
+    source::{NO_SCOPE, Sink},
 };
 
-use crate::{Access, Driver, Session, apply::apply, ledger::Ledger, ownership::expect_own};
+use crate::{
+    Access, Driver, Scan, Session,
+    apply::{CleanLanes, apply},
+    ledger::Ledger,
+    mode::Marks,
+    site,
+};
 
 /// The destination that a [`Driver`] reaches.
 pub struct SqlDestination<D> {
     driver: D,
     schema: Option<String>,
+    clean: CleanLanes,
 }
 
 impl<D: Driver> SqlDestination<D> {
     /// `schema` is for Waybill's own tables. `None` is the warehouse's default one.
     pub fn new(driver: D, schema: Option<String>) -> Self {
-        Self { driver, schema }
+        Self { driver, schema, clean: CleanLanes::default() }
     }
 
     fn ledger<'a>(&'a self, session: &'a dyn Session) -> Ledger<'a> {
@@ -50,18 +58,24 @@ impl<D: Driver> Destination for SqlDestination<D> {
         self.ledger(&*session).lanes().await
     }
 
-    async fn occupants(&self, tables: &[(String, TableName)]) -> Result<Vec<Occupant>> {
-        let names: Vec<_> = tables.iter().map(|(_, table)| table.clone()).collect();
-        let live = self.driver.session(Access::Read).await?.describe(&names).await?;
-        let occupants = tables.iter().zip(live).map(|((lane, table), live)| match live {
-            Some(live) => expect_own(&live, table, lane).map_or_else(Occupant::Other, |()| Occupant::Own),
-            None => Occupant::Nobody,
-        });
-        Ok(occupants.collect())
+    async fn sites(&self, claims: &[Claim<'_>]) -> Result<Vec<Site>> {
+        site::inspect(self.ledger(&*self.driver.session(Access::Read).await?), claims).await
     }
 
-    async fn apply(&self, loads: &[Load]) -> Result<()> {
-        apply(self.ledger(&*self.driver.session(Access::Write).await?), loads).await
+    async fn digests(&self, lane: &LaneState) -> Result<Vec<String>> {
+        self.ledger(&*self.driver.session(Access::Read).await?).digests(lane).await
+    }
+
+    async fn apply(&self, loads: &[Load]) -> Result<Vec<Applied>> {
+        apply(self.ledger(&*self.driver.session(Access::Write).await?), loads, &self.clean).await
+    }
+
+    async fn scan(&self, lane: &LaneState, columns: &[Field], sink: &mut dyn Sink) -> Result<()> {
+        let session = self.driver.session(Access::Read).await?;
+        let ledger = self.ledger(&*session);
+        let scope = &format!("coalesce({}, {NO_SCOPE})", ledger.own(SCOPE_COLUMN));
+        let condition = &Marks { ledger, mode: lane.published.mode }.is_current();
+        session.scan(Scan { table: &lane.table, columns, scope, condition }, sink).await
     }
 
     async fn open_rejects(&self) -> Result<HashMap<String, u64>> {

@@ -95,8 +95,8 @@ pub struct Scan<'a> {
     pub table: &'a TableName,
     /// The columns of each batch, with values as a source would give them.
     pub columns: &'a [Field],
-    /// A 64-bit integer column that is not NULL in these rows. It gives each batch's `scopes`.
-    pub tag: &'a str,
+    /// What gives each batch's `scopes`: an SQL expression (not a bare name) of a 64-bit integer that is never NULL.
+    pub scope: &'a str,
     /// What chooses them, in SQL.
     pub condition: &'a str,
 }
@@ -104,7 +104,7 @@ pub struct Scan<'a> {
 /// A table as it is in the warehouse, with whatever users did to it.
 #[derive(Clone, Debug, Default)]
 pub struct LiveTable {
-    /// Its columns, in order.
+    /// Its columns, in order, apart from those that a statement cannot write.
     pub columns: Vec<LiveColumn>,
     /// Set if, within a transaction, another table can take its name with no loss to readers, views
     /// or grants: the statements that then bring back the rest, such as indexes.

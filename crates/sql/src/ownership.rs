@@ -25,11 +25,13 @@ pub(crate) fn expect_own(live: &LiveTable, table: &TableName, lane: &str) -> Res
         .with_remedy("It was not touched. Rename or drop it, or give the integration another name or schema."))
 }
 
-/// Fails if a column that a copy is the first to bring has the name of one that a user added.
+/// Fails if a column that a commit is the first to bring has the name of one that a user added.
 pub(crate) fn expect_own_columns(live: &LiveTable, before: Option<&LaneState>, after: &LaneState) -> Result<()> {
     // A lane whose state was deleted no longer knows which columns are its own.
-    let Some(before) = before else { return Ok(()) };
-    match after.columns.iter().skip(before.columns.len()).find_map(|new| live.column(&new.name)) {
+    let Some(before) = before.filter(|before| before.synced_at.is_some()) else { return Ok(()) };
+    let was_claimed = |name: &&String| before.staged.iter().any(|staged| staged.new_columns.contains(name));
+    let mut new = after.staged.iter().flat_map(|staged| &staged.new_columns).filter(|name| !was_claimed(name));
+    match new.find_map(|name| live.column(name)) {
         Some(users) => Err(Error::failed(format!(
             "the source has a new column `{}`, and {} has one of that name that Waybill did not add",
             users.name, after.table

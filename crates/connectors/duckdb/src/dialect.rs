@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use waybill_core::{LogicalType, TableName};
+use waybill_core::{LogicalType, TableName, destination::Field};
 use waybill_sql::Dialect;
 
 pub(crate) const DEFAULT_SCHEMA: &str = "main";
@@ -53,23 +53,18 @@ impl Dialect for DuckDialect {
     fn bulky_column_options(&self) -> &'static str {
         " USING COMPRESSION zstd"
     }
-
-    fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
-        let (table, column) = (self.table(table), self.name(column));
-        vec![format!("ALTER TABLE {table} ALTER {column} TYPE {sql_type} USING TRY_CAST({column} AS {sql_type})")]
-    }
 }
 
 impl DuckDialect {
     /// Appends Parquet files, taking their columns by position.
-    pub fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> String {
+    pub fn load(&self, table: &TableName, columns: &[Field], files: &[PathBuf]) -> String {
         let files: Vec<_> = files.iter().map(|file| self.text(&without_wildcards(&file.to_string_lossy()))).collect();
         // A folder named `a=b` would otherwise become a column.
         let rows = format!("read_parquet([{}], hive_partitioning = false)", files.join(", "));
-        if columns.iter().all(|(_, ty)| *ty != LogicalType::Interval) {
+        if columns.iter().all(|column| column.ty != LogicalType::Interval) {
             return format!("INSERT INTO {} FROM {rows}", self.table(table));
         }
-        let value = |(at, (_, ty)): (usize, &(String, LogicalType))| match ty {
+        let value = |(at, column): (usize, &Field)| match column.ty {
             LogicalType::Interval => {
                 format!("to_months((#{at}).months) + to_days((#{at}).days) + to_microseconds((#{at}).micros)")
             }

@@ -6,19 +6,20 @@ use std::{
 use async_trait::async_trait;
 use duckdb::{Connection, InterruptHandle, types::ValueRef};
 use rustix::fs::{Access as FileAccess, access};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 use waybill_core::{
-    Context, Error, LogicalType, Result, TableName, blocking,
-    destination::{Capabilities, Folding, QuerySink},
+    Context, Error, Result, TableName, blocking,
+    destination::{Capabilities, Field, Folding, QuerySink},
+    source::Sink,
 };
-use waybill_sql::{Access, Dialect, Driver, LiveTable, Session};
+use waybill_sql::{Access, Dialect, Driver, LiveTable, Scan, Session};
 
 use crate::{
     catalog,
     dialect::DuckDialect,
     errors::{about_file, explain, is_out_of_memory},
     instance::{Instance, Lease, Purpose},
-    query,
+    query, scan,
 };
 
 const CAPABILITIES: Capabilities = Capabilities {
@@ -28,6 +29,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     max_value_bytes: u32::MAX as usize,
     has_type: |_| true,
     infinite_times: true,
+    nul_in_text: true,
+    natives: None,
 };
 
 pub(crate) struct DuckDriver {
@@ -172,7 +175,27 @@ impl Session for DuckSession {
         catalog::describe(self, tables).await
     }
 
-    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()> {
+    async fn load(&self, table: &TableName, columns: &[Field], files: &[PathBuf], _: bool) -> Result<()> {
         self.execute(&self.dialect.load(table, columns, files)).await.map(drop)
+    }
+
+    async fn scan(&self, scan: Scan<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let (sql, columns, (sender, mut chunks)) = (scan::query(&self.dialect, scan), scan.columns, mpsc::channel(16));
+        let producer = self.run(move |connection| {
+            let mut statement = connection.prepare(&sql)?;
+            drop(statement.stream_arrow([])?);
+            while let Some(chunk) = statement.step()?
+                && sender.blocking_send(chunk).is_ok()
+            {}
+            Ok(())
+        });
+        let consumer = async move {
+            let mut gathered = Vec::new();
+            while chunks.recv_many(&mut gathered, scan::CHUNKS_PER_BATCH).await > 0 {
+                sink.write(scan::batch(columns, &std::mem::take(&mut gathered))?).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(producer, consumer).map(drop)
     }
 }

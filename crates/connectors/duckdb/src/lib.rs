@@ -6,6 +6,7 @@ mod driver;
 mod errors;
 mod instance;
 mod query;
+mod scan;
 
 use std::sync::Arc;
 

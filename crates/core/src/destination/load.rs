@@ -68,8 +68,10 @@ impl fmt::Debug for ColumnHasher {
 pub struct Evolution {
     /// Columns' old and new names. The other fields use the new ones.
     pub renamed: Vec<(String, String)>,
-    /// Columns that the settings now leave out. They go, with their rejects.
+    /// Columns that the settings now leave out, and that go.
     pub withheld: Vec<String>,
+    /// Those, and the columns that are hashed from now on. No trace of their values may stay.
+    pub masked: Vec<String>,
     /// Columns whose values are void, and become NULL.
     pub voided: Vec<String>,
     /// Columns, as they are now, whose values are to be replaced with their hashes.
@@ -78,6 +80,13 @@ pub struct Evolution {
     pub filled: Vec<String>,
     /// Where to put the deleted rows and earlier versions, if a change of mode takes them out of the table.
     pub archive: Option<String>,
+}
+
+impl Evolution {
+    /// The name that one of the table's columns will have.
+    pub fn new_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renamed.iter().find(|(from, _)| from.eq_ignore_ascii_case(name)).map_or(name, |(_, to)| to)
+    }
 }
 
 /// What holds for all the steps of a commit.

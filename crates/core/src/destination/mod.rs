@@ -201,8 +201,8 @@ pub trait Destination: Send + Sync {
     /// [`lanes`](Self::lanes) tells which steps count, and the others can be given again.
     async fn apply(&self, loads: &[Load]) -> Result<Vec<Applied>>;
 
-    /// Writes a table's current rows to `sink`, in any order, each with its scope.
-    async fn scan(&self, table: &TableName, columns: &[Field], sink: &mut dyn Sink) -> Result<()>;
+    /// Writes the current rows of a lane's table to `sink`, in any order, each with its scope.
+    async fn scan(&self, lane: &LaneState, columns: &[Field], sink: &mut dyn Sink) -> Result<()>;
 
     /// How many rejects nobody has accepted, for each lane that has any.
     async fn open_rejects(&self) -> Result<HashMap<String, u64>>;

@@ -1,36 +1,41 @@
-//! The extract step: one table of a source to one copy's packages.
+//! The extract step: what a table's lane lacks, from the source into packages.
 
-mod reader;
+mod baseline;
+mod choice;
+mod opening;
+mod parts;
+mod sealer;
+mod slices;
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
-use tokio::{
-    sync::{Semaphore, mpsc},
-    task::JoinSet,
-};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use waybill_core::{
-    Context, Result, Source, SourceIdentity, fault,
-    source::{ReadRequest, Reading},
+    Column, Context, Destination, Result, Source, SourceIdentity, Table, settings::TableSettings, source::Wanted,
 };
-use waybill_package::{Manifest, Operation, PackageStore};
+use waybill_package::{CopyId, Manifest, PackageStore, StoredCopy};
 
-use self::reader::{PartSink, UnreadSlices};
+pub(crate) use self::{baseline::Baseline, opening::Opened, slices::SliceSink};
+use self::{choice::Choice, parts::PartSink, sealer::Sealer};
 use crate::{
-    Event, Observer,
+    Event, HashKey, Observer,
     load::Dock,
     retry::{Patience, retry},
 };
 
-/// Parts gather until a package has this size, or an eighth of the disk budget. Loading starts with the
-/// first package, and each costs the destination a transaction.
+/// A package has at most about this size, or an eighth of the disk budget.
 const PACKAGE_BYTES: u64 = 64 << 20;
+/// An old snapshot holds back the source's clean-up. After this long a copy goes on under a new one, for twice as
+/// long, so that it ends however fast the table changes.
+const SNAPSHOT_AGE: Duration = Duration::from_secs(30 * 60);
 
 /// What the extractions of one run share.
 pub(crate) struct Extractor {
@@ -38,9 +43,12 @@ pub(crate) struct Extractor {
     pub identity: SourceIdentity,
     pub default_schema: Option<String>,
     pub store: Arc<PackageStore>,
+    /// What the store held when the run began, by lane.
+    pub stored: HashMap<String, Vec<StoredCopy>>,
     pub observer: Arc<dyn Observer>,
     pub run: String,
     pub resync: bool,
+    pub hash_key: Option<HashKey>,
     pub disk_budget: u64,
     /// The highest epoch so far, here or in the destination.
     pub epoch: AtomicU64,
@@ -51,6 +59,14 @@ pub(crate) struct Extractor {
     pub dock: Option<Dock>,
 }
 
+/// One table to be extracted.
+pub(crate) struct Job {
+    /// As the catalog has it.
+    pub table: Table,
+    pub settings: TableSettings,
+    pub baseline: Baseline,
+}
+
 /// A table whose packages are all sealed.
 pub(crate) struct Supplied {
     /// When its turn came.
@@ -59,85 +75,101 @@ pub(crate) struct Supplied {
     pub rows: u64,
 }
 
+impl Supplied {
+    /// A table that was not read.
+    pub fn unread() -> Self {
+        Self { started: Instant::now(), rows: 0 }
+    }
+}
+
 impl Extractor {
-    /// Copies a table into packages, from the start again after a passing fault.
-    pub async fn extract(self: &Arc<Self>, request: &ReadRequest) -> Result<Supplied> {
-        retry(Patience::Full, format!("table {}", request.table), || async {
+    /// Extracts one commit. After a passing fault it goes on from the last package, where the source lets it.
+    pub async fn extract(self: &Arc<Self>, job: Job, destination: Option<&dyn Destination>) -> Result<Supplied> {
+        let (subject, work) = (format!("table {}", job.table.id), Mutex::new((job, 0)));
+        retry(Patience::Full, subject, || async {
             let _slot = self.readers.acquire().await.context("cannot start reading")?;
-            Ok(Supplied { started: Instant::now(), rows: self.copy(request).await? })
+            let (started, mut patience, (job, rows)) = (Instant::now(), SNAPSHOT_AGE, &mut *work.lock().await);
+            while !self.read(job, destination, patience, rows).await? {
+                patience *= 2;
+            }
+            Ok(Supplied { started, rows: *rows })
         })
         .await
     }
 
-    /// The clock orders copies made on different machines, and the counter guards against one that is behind.
+    /// The clock orders readings made on different machines, and the counter guards against one that is behind.
     fn next_epoch(&self) -> u64 {
         let now = Timestamp::now().as_microsecond().unsigned_abs();
         self.epoch.fetch_max(now, Ordering::Relaxed);
         self.epoch.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    async fn copy(self: &Arc<Self>, request: &ReadRequest) -> Result<u64> {
-        let (epoch, read_at) = (self.next_epoch(), Timestamp::now());
-        let reading: Arc<dyn Reading> = self.source.open(request).await?.into();
-        fault::point("extract.opened")?;
-        self.observer.observe(Event::Reading { table: &request.table, estimated_rows: reading.estimated_rows() });
-        let mut manifest = Manifest {
-            source: self.identity.clone(),
-            default_schema: self.default_schema.clone(),
-            table: request.table.clone(),
-            epoch,
-            sequence: 1,
-            last: false,
-            operation: Operation::ReplaceTable,
-            resync: self.resync,
-            run: self.run.clone(),
-            read_at,
-            shape: reading.shape().clone(),
-            filter: request.settings.filter.clone(),
-            parts: Vec::new(),
-        };
-
-        let (sender, mut parts) = mpsc::channel(1);
-        let (unread, mut tasks) = (Arc::new(UnreadSlices::default()), JoinSet::new());
-        for reader in 0..reading.slices().min(self.source.concurrency()) {
-            let sink = PartSink::new(self.clone(), reading.clone(), &manifest, sender.clone());
-            tasks.spawn(sink.read_slices(unread.clone(), reader > 0));
-        }
-        // From here the readers alone hold the source's snapshot, so it ends with the last of them.
-        drop((sender, reading));
-
-        let readers = async {
-            while let Some(ended) = tasks.join_next().await {
-                ended.context("a reader ended early")??;
-            }
-            Ok(())
-        };
-        let mut rows = 0;
-        let sealer = async {
-            while let Some(part) = parts.recv().await {
-                rows += part.rows;
-                manifest.parts.push(part);
-                if manifest.bytes().max(manifest.long_value_bytes()) >= PACKAGE_BYTES.min(self.disk_budget / 8) {
-                    self.seal(&mut manifest).await?;
-                }
-            }
-            Ok(())
-        };
-        tokio::try_join!(readers, sealer)?;
-        manifest.last = true;
-        self.seal(&mut manifest).await?;
-        Ok(rows)
+    fn package_bytes(&self) -> u64 {
+        PACKAGE_BYTES.min(self.disk_budget / 8)
     }
 
-    /// Seals the package, and makes `manifest` that of the next one.
-    async fn seal(&self, manifest: &mut Manifest) -> Result<()> {
-        self.store.seal(manifest).await?;
-        fault::point("extract.package_sealed")?;
-        if let Some(dock) = &self.dock {
-            dock.ship(manifest.clone()).await;
+    /// One reading. Tells whether it finished the commit within `patience`.
+    async fn read(
+        self: &Arc<Self>,
+        job: &mut Job,
+        destination: Option<&dyn Destination>,
+        patience: Duration,
+        rows: &mut u64,
+    ) -> Result<bool> {
+        let mut opened = self.open(&job.table, &job.settings, &job.baseline).await?;
+        let Choice { wanted, digests } = opened.choose(&job.baseline, destination).await?;
+        let Opened { mut reading, mask, package, same_as, .. } = opened;
+        if same_as.is_none() {
+            self.delete_unmasked(&package).await?;
         }
-        manifest.parts.clear();
-        manifest.sequence += 1;
+        if !package.resumes {
+            *rows = 0;
+        }
+        let estimated_rows = reading.estimated_rows().filter(|_| wanted == Wanted::All);
+        self.observer.observe(Event::Reading { table: &package.table, estimated_rows });
+        let deadline = (wanted != Wanted::Recent).then(|| tokio::time::Instant::now() + patience);
+        let slices = reading.choose(wanted).await?;
+
+        let (checkpoint, first, (sender, deliveries)) =
+            (reading.checkpoint(), Arc::new(package.clone()), mpsc::channel(1));
+        let new_sink = move || PartSink::new(self.clone(), first.clone(), mask.clone(), sender.clone());
+        let readers = self.read_slices(reading, slices, deadline, new_sink);
+        let baseline = &mut job.baseline;
+        let mut sealer = Sealer { extractor: self, baseline, package, digests, checkpoint, rows, open_slices: 0 };
+        // A reader's failure is kept until the sealer has taken what the others delivered.
+        let (is_whole, ()) = tokio::try_join!(async { Ok(readers.await) }, sealer.gather(deliveries))?;
+        match is_whole {
+            Ok(true) => sealer.seal(true).await?,
+            _ => sealer.keep().await?,
+        }
+        is_whole
+    }
+
+    /// Deletes the table's earlier packages that hold in clear what this one leaves out or hashes.
+    async fn delete_unmasked(&self, package: &Manifest) -> Result<()> {
+        let shape = &package.shape;
+        if shape.withheld.is_empty() && shape.hashed.is_empty() && !shape.is_listed {
+            return Ok(());
+        }
+        let hashed = shape.columns.iter().filter(|column| shape.hashed.contains(&column.name));
+        let masked: Vec<_> = shape.withheld.iter().chain(hashed).collect();
+        let holds_in_clear = |old: Manifest| {
+            let has_ids = shape.incarnation.is_some() && old.shape.incarnation == shape.incarnation;
+            let is = |a: &Column, b: &Column| a.name.eq_ignore_ascii_case(&b.name) || (has_ids && a.id == b.id);
+            let is_masked = |column: &Column| {
+                masked.iter().any(|masked| is(masked, column))
+                    || (shape.is_listed && !shape.columns.iter().any(|listed| is(listed, column)))
+            };
+            old.shape.columns.iter().any(|column| !old.shape.hashed.contains(&column.name) && is_masked(column))
+        };
+        for copy in self.stored.get(&CopyId::lane_of(&package.table)).into_iter().flatten() {
+            let manifest = futures::future::OptionFuture::from(
+                copy.packages().next().map(|id| async move { self.store.manifest(&id).await }),
+            );
+            if manifest.await.and_then(Result::ok).is_none_or(&holds_in_clear) {
+                self.store.remove_copy(&copy.id).await?;
+            }
+        }
         Ok(())
     }
 }

@@ -1,224 +1,149 @@
-//! Fits a package to a destination. It is a function of its input, so it can be repeated.
+//! Fits packages to a destination. It is a function of its input, so it can be repeated.
 //!
 //! A file passes through untouched unless a column changes type or a value may not fit. A value that
 //! no type of the destination holds is loaded as NULL, and recorded as a reject.
 
-mod rejects;
-mod spelling;
+mod side_files;
+mod values;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use arrow::{
-    array::{Array, ArrayRef, AsArray, BooleanArray, Date32Array, RecordBatch, StringArray, TimestampMicrosecondArray},
-    compute::{CastOptions, cast_with_options, interleave, nullif},
-    datatypes::Schema,
-    error::ArrowError,
-};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
 use waybill_core::{
-    Context, LogicalType, Result, Shape, TableName,
-    destination::{Capabilities, Cargo, Layout},
-    source::{BATCH_BYTES, OddValue, Oddity},
-    text::fingerprint,
+    Context, LogicalType, Operation, Result, TableName,
+    destination::{Capabilities, Cargo, DigestRecord, Layout},
+    source::Batch,
 };
-use waybill_package::{Manifest, PackageStore, Part, parquet_writer, read_odd_values, value_widths};
+use waybill_package::{Manifest, PackageStore, Part, parquet_writer, system_columns};
 
-use self::{
-    rejects::{Misfit, RejectWriter},
-    spelling::spell,
-};
+use self::{side_files::SideFiles, values::put_back};
+use crate::spelling::{spell, spell_value};
 
 const BULKY_BYTES: u64 = 1 << 20;
+const CANNOT_FIT: &str = "cannot fit rows to the warehouse";
 
-/// One copy's way into one destination.
+/// One commit's way into one destination.
+#[derive(Clone)]
 pub(crate) struct Fitting {
     pub lane: String,
     pub table: TableName,
-    pub shape: Shape,
     pub layout: Layout,
     pub capabilities: Capabilities,
+    /// Whether the table has rejects, which changes must then be able to take the place of.
+    pub has_rejects: bool,
 }
 
 impl Fitting {
-    /// The files to load for some packages of the copy, and how many rejects they hold. Those that had
-    /// to be written are in `scratch`.
-    pub fn fit(&self, packages: &[Manifest], store: &PackageStore, scratch: &Path) -> Result<(Cargo, u64)> {
-        let Some(first) = packages.first() else { return Ok(Default::default()) };
-        let (copy, parts) = (first.id().copy, || packages.iter().flat_map(|package| &package.parts));
+    /// The files to load for consecutive packages of one epoch. Those that had to be written are in `scratch`.
+    pub fn fit(&self, packages: &[Manifest], store: &PackageStore, scratch: &Path) -> Result<Cargo> {
+        let Some(first) = packages.first() else { return Ok(Cargo::default()) };
+        let parts = || packages.iter().flat_map(|package| &package.parts);
         let is_bulky = |at: &usize| {
             let varied = parts().filter(|part| part.varied_text.contains(at)).map(Part::bytes);
             varied.chain(parts().filter_map(|part| part.long_value_bytes.get(at).copied())).sum::<u64>() >= BULKY_BYTES
         };
         let mut cargo = Cargo {
-            is_first: first.sequence == 1,
+            is_first: first.begins(),
+            resumes: first.sequence == 1 && first.resumes,
             source: first.source.address.clone(),
-            bulky_columns: (0..self.shape.columns.len()).filter(is_bulky).collect(),
+            bulky_columns: (0..self.layout.data().len()).filter(is_bulky).collect(),
+            origins: parts().map(|part| part.origin.clone()).collect(),
             ..Cargo::default()
         };
-        let mut rejects = 0;
-        let same_types = self.shape.columns.iter().zip(&self.layout.columns).all(|(from, (_, to))| from.ty == *to);
-        for part in parts() {
-            cargo.origins.push(part.origin.clone());
-            let input = store.path(&copy, &part.data);
-            if same_types && part.odd_values.is_none() && part.widest_value <= self.capabilities.max_value_bytes {
-                cargo.files.push(input);
-                continue;
+        let mut side_files = SideFiles::new(self, first.epoch, &scratch.join(first.id().copy.to_string()));
+        for package in packages {
+            let Manifest { sequence, digests, .. } = package;
+            side_files.retire_scopes(&digests.retired)?;
+            let record =
+                || DigestRecord { sequence: *sequence, starts_afresh: digests.starts_afresh, text: digests.encode() };
+            cargo.digests.extend((!digests.is_empty()).then(record));
+            for part in &package.parts {
+                cargo.files.push(match self.passes(package, part) {
+                    true => store.path(&package.id().copy, &part.data),
+                    false => self.rewrite(package, part, store, scratch.join(&part.data.name), &mut side_files)?,
+                });
             }
-            let odd_values = part.odd_values.as_ref().map(|file| read_odd_values(&store.path(&copy, file)));
-            let output = scratch.join(&part.data.name);
-            let rewritten = self.rewrite(part, &input, odd_values.transpose()?.unwrap_or_default(), &output);
-            if let Some((file, count)) = rewritten.context(format_args!("cannot write in {}", scratch.display()))? {
-                cargo.rejects.push(file);
-                rejects += count;
-            }
-            cargo.files.push(output);
         }
-        Ok((cargo, rejects))
+        (cargo.rejects, cargo.retirements) = side_files.finish()?;
+        Ok(cargo)
+    }
+
+    fn passes(&self, package: &Manifest, part: &Part) -> bool {
+        package.shape.columns.iter().zip(&self.layout.columns).all(|(from, to)| from.ty == to.ty)
+            && part.odd_values.is_none()
+            && part.widest_value <= self.capabilities.max_value_bytes
+            && (self.capabilities.nul_in_text || !part.has_nul)
+            && !self.retires_keys(package)
+    }
+
+    fn retires_keys(&self, package: &Manifest) -> bool {
+        self.has_rejects && package.operation == Operation::Changes && !self.layout.key.is_empty()
     }
 
     fn rewrite(
         &self,
+        package: &Manifest,
         part: &Part,
-        input: &Path,
-        odd_values: Vec<OddValue>,
-        output: &Path,
-    ) -> parquet::errors::Result<Option<(PathBuf, u64)>> {
-        let batch_rows = (BATCH_BYTES / part.widest_value.max(self.layout.columns.len() * 16)).max(1);
-        let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(input)?)?.with_batch_size(batch_rows);
-        let fields: Vec<_> = self.layout.columns.iter().map(|(name, ty)| ty.field(name)).collect();
-        let schema = Arc::new(Schema::new(fields));
-        let mut writer = parquet_writer(File::create(output)?, schema.clone())?;
-        let mut rejects = RejectWriter::new(self, &part.origin, &output.with_extension("rejects.parquet"));
+        store: &PackageStore,
+        output: PathBuf,
+        side_files: &mut SideFiles,
+    ) -> Result<PathBuf> {
+        let (types, subject) = (types_of(package), format!("cannot write {}", output.display()));
+        let as_text = self.columns_as_text(package, part, store)?;
+        let columns = self.layout.columns.iter().enumerate();
+        let fields = columns
+            .map(|(at, column)| if as_text.contains(&at) { LogicalType::Text } else { column.ty }.field(&column.name));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut writer = parquet_writer(File::create(&output).context(&subject)?, schema.clone()).context(&subject)?;
 
-        let (mut odd_values, mut first_row) = (odd_values.into_iter().peekable(), 0);
-        for batch in batches.build()? {
+        for batch in store.read_part(package, part)? {
             let batch = batch?;
-            let end_row = first_row + batch.num_rows();
-            let mut by_column = vec![Vec::new(); self.shape.columns.len()];
-            while let Some(odd) = odd_values.next_if(|odd| odd.row < end_row) {
-                by_column[odd.column].push(OddValue { row: odd.row - first_row, ..odd });
+            let (mut fitted, misfits) = self.fit_batch(&batch, &types).context(CANNOT_FIT)?;
+            side_files.reject(&batch, &types, &fitted, &misfits, &part.origin)?;
+            if self.retires_keys(package) {
+                side_files.retire_keys(&fitted)?;
             }
-            let rows = Rows { fitting: self, batch: &batch, odd_values: &by_column };
-            let (mut columns, mut misfits) = (batch.columns().to_vec(), Vec::new());
-            for (at, column) in columns.iter_mut().enumerate().take(self.shape.columns.len()) {
-                *column = rows.fit_column(at, &mut misfits)?;
+            for &at in &as_text {
+                let odd_values: Vec<_> = fitted.odd_values.iter().filter(|odd| odd.column == at).collect();
+                let texts = spell(&fitted.columns[at], self.layout.columns[at].ty).context(CANNOT_FIT)?;
+                fitted.columns[at] = put_back(&texts, LogicalType::Text, &odd_values).context(CANNOT_FIT)?;
             }
-            writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
-            rejects.write(&misfits)?;
-            first_row = end_row;
+            let system_columns = system_columns(&fitted, &part.origin);
+            let columns = fitted.columns.into_iter().chain(system_columns).collect();
+            writer.write(&RecordBatch::try_new(schema.clone(), columns).context(CANNOT_FIT)?).context(&subject)?;
         }
-        writer.close()?;
-        rejects.finish()
-    }
-}
-
-/// A batch as the package has it.
-struct Rows<'a> {
-    fitting: &'a Fitting,
-    batch: &'a RecordBatch,
-    /// For each column, in order of row.
-    odd_values: &'a [Vec<OddValue>],
-}
-
-impl Rows<'_> {
-    fn fit_column(&self, column: usize, misfits: &mut Vec<Misfit>) -> Result<ArrayRef, ArrowError> {
-        let (from, to) = (self.fitting.shape.columns[column].ty, self.fitting.layout.columns[column].1);
-        let original = self.batch.column(column);
-        let mut array = match to {
-            _ if from == to => original.clone(),
-            LogicalType::Text => spell(original, from)?,
-            _ => cast_with_options(original, &to.arrow(), &CastOptions { safe: false, ..CastOptions::default() })?,
-        };
-        let mut reject = |row, reason, value| {
-            let key = self.key_of(row)?;
-            let row = key.clone().map_or_else(|| self.digest_of(row), Ok)?;
-            misfits.push(Misfit { key, row, column, reason, value });
-            Ok::<_, ArrowError>(())
-        };
-
-        let (placeable, lost): (Vec<_>, Vec<_>) = self.odd_values[column].iter().partition(|odd| self.holds(to, odd));
-        if !placeable.is_empty() {
-            array = put_back(&array, to, &placeable)?;
-        }
-        for odd in lost {
-            let reason = match odd.oddity {
-                Oddity::Malformed => "it is not valid Unicode".to_owned(),
-                _ => format!("the warehouse's {to} cannot hold it"),
-            };
-            reject(odd.row, reason, odd.text.to_string())?;
-        }
-
-        let limit = self.fitting.capabilities.max_value_bytes;
-        let too_long: Vec<_> = value_widths(&array).enumerate().filter(|(_, width)| *width > limit).collect();
-        if too_long.is_empty() {
-            return Ok(array);
-        }
-        for (row, width) in too_long {
-            let reason = format!("{width} bytes, over the warehouse's limit of {limit}");
-            reject(row, reason, self.text_of(column, row)?.unwrap_or_default())?;
-        }
-        nullif(&array, &value_widths(&array).map(|width| Some(width > limit)).collect::<BooleanArray>())
+        writer.close().context(&subject)?;
+        Ok(output)
     }
 
-    /// Whether the destination's `ty` holds a value that Arrow's did not.
-    fn holds(&self, ty: LogicalType, odd: &OddValue) -> bool {
-        match (ty, odd.oddity) {
-            (_, Oddity::Malformed) => false,
-            (LogicalType::Text, _) => true,
-            (
-                LogicalType::Date | LogicalType::Timestamp | LogicalType::TimestampTz,
-                Oddity::Infinity | Oddity::NegativeInfinity,
-            ) => self.fitting.capabilities.infinite_times,
-            _ => false,
-        }
+    /// The columns in which a part has values that only their native type holds, and so only text can carry.
+    fn columns_as_text(&self, package: &Manifest, part: &Part, store: &PackageStore) -> Result<BTreeSet<usize>> {
+        let odd_values = store.read_odd_values(package, part)?;
+        Ok(odd_values.iter().filter(|odd| self.is_only_native(odd)).map(|odd| odd.column).collect())
     }
 
-    fn text_of(&self, column: usize, row: usize) -> Result<Option<String>, ArrowError> {
-        let odd_values = &self.odd_values[column];
-        if let Ok(at) = odd_values.binary_search_by_key(&row, |odd| odd.row) {
-            return Ok(Some(odd_values[at].text.to_string()));
-        }
-        let text = spell(&self.batch.column(column).slice(row, 1), self.fitting.shape.columns[column].ty)?;
-        Ok(text.is_valid(0).then(|| text.as_string::<i32>().value(0).to_owned()))
-    }
-
-    fn digest_of(&self, row: usize) -> Result<String, ArrowError> {
-        let values = (0..self.odd_values.len()).map(|column| self.text_of(column, row));
-        Ok(fingerprint(&[&serde_json::json!(values.collect::<Result<Vec<_>, _>>()?).to_string()], 32))
-    }
-
-    /// A row's key as a JSON object.
-    fn key_of(&self, row: usize) -> Result<Option<String>, ArrowError> {
-        let Fitting { shape, layout, .. } = self.fitting;
+    /// The key of a fitted row as a JSON object, if the table has one.
+    pub fn key_of(&self, fitted: &Batch, row: usize) -> Result<Option<String>, ArrowError> {
         let mut members = Vec::new();
-        for (column, (name, _)) in layout.columns.iter().enumerate().filter(|(_, (name, _))| layout.key.contains(name))
+        for (at, column) in
+            self.layout.data().iter().enumerate().filter(|(_, column)| self.layout.key.contains(&column.name))
         {
-            let value = match self.text_of(column, row)? {
-                Some(digits) if LogicalType::Int64.holds(shape.columns[column].ty) => digits,
+            let value = match spell_value(fitted, row, at, column.ty)? {
+                Some(digits) if LogicalType::Int64.holds(column.ty) => digits,
                 text => serde_json::json!(text).to_string(),
             };
-            members.push(format!("{}:{value}", serde_json::json!(name)));
+            members.push(format!("{}:{value}", serde_json::json!(column.name)));
         }
         Ok((!members.is_empty()).then(|| format!("{{{}}}", members.join(","))))
     }
 }
 
-/// Puts odd values in the place of their NULLs: as text, or as a time type's extremes.
-fn put_back(array: &ArrayRef, ty: LogicalType, odd_values: &[&OddValue]) -> Result<ArrayRef, ArrowError> {
-    let signs = odd_values.iter().map(|odd| if odd.oddity == Oddity::Infinity { 1 } else { -1 });
-    let values: ArrayRef = match ty {
-        LogicalType::Text => Arc::new(StringArray::from_iter_values(odd_values.iter().map(|odd| &odd.text))),
-        LogicalType::Date => Arc::new(Date32Array::from_iter_values(signs.map(|sign| sign * i32::MAX))),
-        _ => {
-            let extremes = TimestampMicrosecondArray::from_iter_values(signs.map(|sign| i64::from(sign) * i64::MAX));
-            Arc::new(extremes.with_data_type(ty.arrow()))
-        }
-    };
-    let mut picks: Vec<(usize, usize)> = (0..array.len()).map(|row| (0, row)).collect();
-    odd_values.iter().enumerate().for_each(|(at, odd)| picks[odd.row] = (1, at));
-    interleave(&[array, &values], &picks)
+/// The types of a package's columns.
+pub(crate) fn types_of(package: &Manifest) -> Vec<LogicalType> {
+    package.shape.columns.iter().map(|column| column.ty).collect()
 }

@@ -7,7 +7,7 @@ use waybill_core::TableId;
 use waybill_package::Manifest;
 
 /// The packages that are waiting share a transaction, up to these limits.
-const BATCH_PACKAGES: usize = 100;
+const BATCH_PACKAGES: usize = 250;
 const BATCH_BYTES: u64 = 512 << 20;
 const BATCH_LONG_VALUE_BYTES: u64 = 64 << 20;
 
@@ -22,16 +22,23 @@ pub(crate) struct Dock {
 
 struct Shipment {
     manifest: Manifest,
+    is_final: bool,
     _room: Option<OwnedSemaphorePermit>,
 }
 
 /// The loader's end of the queue.
-pub(crate) struct Arrivals(mpsc::UnboundedReceiver<Shipment>);
+pub(crate) struct Arrivals {
+    receiver: mpsc::UnboundedReceiver<Shipment>,
+    /// One that could not join the last batch.
+    held: Option<Shipment>,
+}
 
-/// One lane's consecutive packages, all of one copy.
+/// One lane's consecutive packages, all of one epoch.
 pub(super) struct Consignment {
     pub table: TableId,
     pub packages: Vec<Manifest>,
+    /// Whether the run has no more for the lane.
+    pub is_final: bool,
 }
 
 impl Dock {
@@ -39,44 +46,48 @@ impl Dock {
     pub fn new(backlog_bytes: u64) -> (Self, Arrivals) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let backlog_limit = (backlog_bytes >> 20).clamp(1, 1 << 28) as u32;
-        (Self { sender, backlog: Arc::new(Semaphore::new(backlog_limit as usize)), backlog_limit }, Arrivals(receiver))
+        (
+            Self { sender, backlog: Arc::new(Semaphore::new(backlog_limit as usize)), backlog_limit },
+            Arrivals { receiver, held: None },
+        )
     }
 
     /// Queues a package, once there is room. If the loader has stopped, it simply waits on disk.
-    pub async fn ship(&self, manifest: Manifest) {
+    pub async fn ship(&self, manifest: Manifest, is_final: bool) {
         let size = (manifest.bytes() >> 20).min(self.backlog_limit.into()) as u32;
         let room = self.backlog.clone().acquire_many_owned(size).await.ok();
-        let _ = self.sender.send(Shipment { manifest, _room: room });
+        let _ = self.sender.send(Shipment { manifest, is_final, _room: room });
     }
 }
 
 impl Arrivals {
     /// What has arrived, by lane, with a guard that keeps its room taken. `None` once every dock is gone.
     pub(super) async fn next_batch(&mut self) -> Option<(Vec<Consignment>, impl Sized + use<>)> {
-        let mut shipments = vec![self.0.recv().await?];
-        let has_room = |shipments: &[Shipment]| {
-            let total =
-                |size: fn(&Manifest) -> u64| shipments.iter().map(|shipment| size(&shipment.manifest)).sum::<u64>();
-            shipments.len() < BATCH_PACKAGES
-                && total(Manifest::bytes) < BATCH_BYTES
-                && total(Manifest::long_value_bytes) < BATCH_LONG_VALUE_BYTES
+        let mut next = match self.held.take() {
+            None => Some(self.receiver.recv().await?),
+            held => held,
         };
-        while has_room(&shipments)
-            && let Ok(shipment) = self.0.try_recv()
-        {
-            shipments.push(shipment);
-        }
-
-        let (mut batch, mut rooms) = (Vec::<Consignment>::new(), Vec::new());
-        for Shipment { manifest, _room: room } in shipments {
+        let (mut batch, mut rooms, mut bytes, mut long_value_bytes) = (Vec::<Consignment>::new(), Vec::new(), 0, 0);
+        while let Some(shipment) = next.take() {
+            let consignment = batch.iter_mut().find(|consignment| consignment.table == shipment.manifest.table);
+            let is_of_another_epoch = |earlier: &Manifest| earlier.epoch != shipment.manifest.epoch;
+            if consignment.iter().flat_map(|consignment| &consignment.packages).any(is_of_another_epoch) {
+                self.held = Some(shipment);
+                break;
+            }
+            let Shipment { manifest, is_final, _room: room } = shipment;
             rooms.push(room);
-            match batch.iter_mut().find(|consignment| consignment.table == manifest.table) {
-                Some(Consignment { packages, .. }) => {
-                    // Packages of an attempt that the extraction gave up need not be loaded.
-                    packages.retain(|earlier| earlier.epoch == manifest.epoch);
-                    packages.push(manifest);
+            bytes += manifest.bytes();
+            long_value_bytes += manifest.long_value_bytes();
+            match consignment {
+                Some(consignment) => {
+                    consignment.packages.push(manifest);
+                    consignment.is_final = is_final;
                 }
-                None => batch.push(Consignment { table: manifest.table.clone(), packages: vec![manifest] }),
+                None => batch.push(Consignment { table: manifest.table.clone(), packages: vec![manifest], is_final }),
+            }
+            if rooms.len() < BATCH_PACKAGES && bytes < BATCH_BYTES && long_value_bytes < BATCH_LONG_VALUE_BYTES {
+                next = self.receiver.try_recv().ok();
             }
         }
         Some((batch, rooms))

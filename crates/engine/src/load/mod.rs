@@ -6,55 +6,75 @@
 mod dock;
 mod steps;
 
-use std::{collections::HashMap, path::PathBuf, sync::Mutex};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use futures::{StreamExt, stream};
 use tokio::sync::oneshot;
-use waybill_core::{Context, Destination, Error, ErrorKind, LaneState, Result, TableId, fault};
-use waybill_package::CopyId;
+use waybill_core::{Context, Destination, Error, ErrorKind, LaneState, Result, TableId, destination::Effect, fault};
+use waybill_package::{CopyId, Manifest};
 
 pub(crate) use self::dock::{Arrivals, Dock};
 use self::{dock::Consignment, steps::StepMaker};
 use crate::{
-    Pipeline,
-    plan::{Placement, Target, read_lanes},
+    Pipeline, SchemaChange,
+    placement::{Placement, Target, read_lanes},
     retry::{Patience, retry, unless_cancelled},
 };
 
 const FITTINGS_AT_ONCE: usize = 4;
 
-/// How a lane's loading ended well.
-#[derive(Clone, Copy)]
-pub(crate) enum Landed {
-    /// Readers see this many rows of the copy.
-    Published(u64),
-    /// Another writer has begun or published a newer copy.
-    Overtaken,
+/// What a run's packages did to a table.
+#[derive(Clone, Default)]
+pub(crate) struct Landed {
+    /// Its current rows.
+    pub rows: u64,
+    /// Whether readers see all the packages.
+    pub is_published: bool,
+    /// One for each commit, unless it compared no rows, or the reply was lost.
+    pub effects: Vec<Option<Effect>>,
+    pub changes: Vec<SchemaChange>,
 }
 
 /// Tells a lane how its loading ended.
 pub(crate) type Notifier = oneshot::Sender<Result<Landed>>;
+
+/// What the last attempt at a table's commit was to do, or did.
+type Attempt = (Vec<SchemaChange>, Option<Effect>);
 
 /// Loads all of a run's lanes, one transaction at a time.
 pub(crate) struct Loader<'a> {
     pipeline: &'a Pipeline,
     destination: &'a dyn Destination,
     targets: &'a HashMap<TableId, Target>,
+    is_resync: bool,
     /// The destination's state, or `None` after a failure has left it in doubt.
     lanes: Mutex<Option<HashMap<String, LaneState>>>,
+    attempts: Mutex<HashMap<TableId, Attempt>>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(pipeline: &'a Pipeline, destination: &'a dyn Destination, placement: &'a Placement) -> Self {
-        Self { pipeline, destination, targets: &placement.targets, lanes: Mutex::new(Some(placement.lanes.clone())) }
+    pub fn new(
+        pipeline: &'a Pipeline,
+        destination: &'a dyn Destination,
+        placement: &'a Placement,
+        is_resync: bool,
+    ) -> Self {
+        let (targets, lanes) = (&placement.targets, Mutex::new(Some(placement.lanes.clone())));
+        Self { pipeline, destination, targets, is_resync, lanes, attempts: Mutex::default() }
     }
 
     /// Loads what arrives until every dock is gone or the run is cancelled. `room` is how many bytes
     /// of loaded packages may still be kept.
-    pub async fn run(&self, mut arrivals: Arrivals, mut waiting: HashMap<TableId, Notifier>, mut room: u64) {
+    pub async fn run(&self, mut arrivals: Arrivals, notifiers: HashMap<TableId, Notifier>, mut room: u64) {
         let cancel = &self.pipeline.cancel;
+        let mut waiting: HashMap<_, _> =
+            notifiers.into_iter().map(|(table, lane)| (table, (lane, Landed::default()))).collect();
         while let Some(Some((mut batch, _room))) = cancel.run_until_cancelled(arrivals.next_batch()).await {
-            batch.retain(|consignment| waiting.get(&consignment.table).is_some_and(|lane| !lane.is_closed()));
+            batch.retain(|consignment| waiting.get(&consignment.table).is_some_and(|(lane, _)| !lane.is_closed()));
             let mut together = self.load_patiently(&batch).await;
             // Whose fault it was shows when each lane goes alone, unless it was the destination's.
             let goes_alone = batch.len() > 1 && together.as_ref().is_err_and(|error| !error.is_passing());
@@ -62,11 +82,10 @@ impl<'a> Loader<'a> {
                 if goes_alone {
                     together = self.load_patiently(std::slice::from_ref(consignment)).await;
                 }
-                let ending = together.clone().map(|()| self.ending(consignment)).transpose();
-                if let Some((ending, lane)) =
-                    ending.and_then(|ending| Some((ending, waiting.remove(&consignment.table)?)))
-                {
-                    let _ = lane.send(ending);
+                let Some((lane, mut landed)) = waiting.remove(&consignment.table) else { continue };
+                match together.clone().and_then(|()| self.land(consignment, &mut landed)) {
+                    Ok(()) if !consignment.is_final => drop(waiting.insert(consignment.table.clone(), (lane, landed))),
+                    ended => drop(lane.send(ended.map(|()| landed))),
                 }
             }
             if let Err(error) = self.keep_within_budget(&batch, &mut room).await {
@@ -93,41 +112,48 @@ impl<'a> Loader<'a> {
             None => read_lanes(self.destination).await?,
         };
         let scratch = Scratch::new(self.pipeline.store.root().join("fitted"))?;
-        let maker = StepMaker {
-            integration: &self.pipeline.integration.name,
-            run: &self.pipeline.run,
-            store: &self.pipeline.store,
-            capabilities: self.destination.capabilities(),
-            scratch: &scratch.0,
-        };
-        let made = batch.iter().map(|Consignment { table, packages }| {
+        let (pipeline, is_resync, capabilities) = (self.pipeline, self.is_resync, self.destination.capabilities());
+        let maker = StepMaker { pipeline, is_resync, capabilities, scratch: &scratch.0 };
+        let made = batch.iter().map(|Consignment { table, packages, .. }| {
             let target = &self.targets[table];
             maker.make(target, lanes.get(&target.lane), packages)
         });
         let made: Vec<_> = stream::iter(made.collect::<Vec<_>>()).buffered(FITTINGS_AT_ONCE).collect().await;
-        let loads: Vec<_> = made.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        let (mut loads, mut tables) = (Vec::new(), Vec::new());
+        for (made, Consignment { table, .. }) in made.into_iter().zip(batch) {
+            let Some((load, changes)) = made? else { continue };
+            lock(&self.attempts).insert(table.clone(), (changes, None));
+            loads.push(load);
+            tables.push(table);
+        }
         if !loads.is_empty() {
             fault::point("load.fitted")?;
-            self.destination.apply(&loads).await?;
+            for (applied, table) in self.destination.apply(&loads).await?.into_iter().zip(tables) {
+                lock(&self.attempts).entry(table.clone()).or_default().1 = applied.effect;
+                lanes.insert(applied.state.lane.clone(), applied.state);
+            }
         }
-        let states = loads.into_iter().filter_map(|mut load| load.steps.pop()).map(|step| step.after);
-        lanes.extend(states.map(|state| (state.lane.clone(), state)));
         *self.known_lanes() = Some(lanes);
         Ok(())
     }
 
-    fn known_lanes(&self) -> std::sync::MutexGuard<'_, Option<HashMap<String, LaneState>>> {
-        self.lanes.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    fn known_lanes(&self) -> MutexGuard<'_, Option<HashMap<String, LaneState>>> {
+        lock(&self.lanes)
     }
 
-    /// How a lane's loading ended, unless more packages are to come.
-    fn ending(&self, consignment: &Consignment) -> Option<Landed> {
-        let lanes = self.known_lanes();
-        let state = lanes.as_ref()?.get(&self.targets[&consignment.table].lane)?;
-        if state.position.epoch > consignment.packages.last()?.epoch {
-            return Some(Landed::Overtaken);
+    /// Adds what came of a consignment that the destination has taken, or is past.
+    fn land(&self, consignment: &Consignment, landed: &mut Landed) -> Result<()> {
+        let (lanes, attempt) = (self.known_lanes(), lock(&self.attempts).remove(&consignment.table));
+        let state = lanes.as_ref().and_then(|lanes| lanes.get(&self.targets[&consignment.table].lane));
+        let is_ours = |(state, package): &(&LaneState, &Manifest)| state.position.epoch == package.epoch;
+        let (state, package) = state.zip(consignment.packages.last()).filter(is_ours).ok_or_else(overtaken)?;
+        (landed.rows, landed.is_published) = (state.published.rows, state.position.published);
+        if package.last {
+            let (changes, effect) = attempt.unwrap_or_default();
+            landed.changes.extend(changes);
+            landed.effects.push(effect.or(package.is_empty().then(Effect::default)));
         }
-        state.position.published.then_some(Landed::Published(state.published.rows))
+        Ok(())
     }
 
     /// Notes in the store how far the lanes have come, and prunes it. Returns the room left in the budget.
@@ -151,7 +177,7 @@ impl<'a> Loader<'a> {
             *room = self.settle().await?;
         }
         if *room == 0 {
-            let is_staged = |package: &&waybill_package::Manifest| {
+            let is_staged = |package: &&Manifest| {
                 let lanes = self.known_lanes();
                 let state = lanes.as_ref().and_then(|lanes| lanes.get(&self.targets[&package.table].lane));
                 state
@@ -164,6 +190,10 @@ impl<'a> Loader<'a> {
         }
         Ok(())
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A folder for rewritten files. It has a fixed name, so the next load clears what a crash left.
@@ -182,7 +212,7 @@ impl Drop for Scratch {
     }
 }
 
-pub(crate) fn overtaken() -> Error {
+fn overtaken() -> Error {
     Error::unfinished("another sync is loading a newer copy of this table")
         .with_remedy("Let that one finish; or run this one again.")
 }

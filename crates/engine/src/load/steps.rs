@@ -1,38 +1,41 @@
 //! From a lane's state and its packages to the steps that load them. This is where a repeated load
 //! comes to do nothing.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use futures::future::try_join_all;
 use waybill_core::{
-    Error, LaneState, Position, Result, Tally, blocking,
-    destination::{Action, Capabilities, Load, Step},
+    Error, LaneState, OpenCommit, Operation, Position, Progress, Published, Result, Staged, blocking,
+    destination::{Action, Capabilities, Cargo, Load, Step},
+    settings::Mode,
 };
-use waybill_package::{Manifest, PackageStore};
+use waybill_package::Manifest;
 
 use crate::{
+    Pipeline, SchemaChange,
     fit::Fitting,
-    layout::lay_out,
-    plan::{Target, expect_source},
+    placement::{Target, expect_source},
+    schema::{Design, Setting, design},
 };
 
 /// What the steps of every lane are made from.
 pub(super) struct StepMaker<'a> {
-    pub integration: &'a str,
-    pub run: &'a str,
-    pub store: &'a Arc<PackageStore>,
+    pub pipeline: &'a Pipeline,
+    /// Whether the user asked for `resync`.
+    pub is_resync: bool,
     pub capabilities: &'a Capabilities,
     pub scratch: &'a Path,
 }
 
 impl StepMaker<'_> {
-    /// The steps for consecutive packages of one copy, or `None` if the lane is already past them.
+    /// The steps for consecutive packages of one epoch, and the changes that they publish. `None` if the lane is
+    /// already past them.
     pub async fn make(
         &self,
         target: &Target,
         before: Option<&LaneState>,
         packages: &[Manifest],
-    ) -> Result<Option<Load>> {
+    ) -> Result<Option<(Load, Vec<SchemaChange>)>> {
         let (Some(first), Some(last)) = (packages.first(), packages.last()) else {
             return Ok(None);
         };
@@ -40,74 +43,82 @@ impl StepMaker<'_> {
         if before.is_some_and(|before| before.position >= goal) {
             return Ok(None);
         }
-        // Leave to adopt a source ends with the run that had it: its packages may be loaded anywhere later.
-        if let Some(before) = before.filter(|_| !(first.resync && first.run == self.run)) {
+        // Consent ends with the run that had it: its packages may be loaded anywhere later.
+        let has_consent = self.is_resync && first.run == self.pipeline.run;
+        if let Some(before) = before.filter(|_| !has_consent) {
             expect_source(before, &first.source)?;
         }
+        let hash_key = self.pipeline.hash_key.as_ref();
+        let Design { commit, published, new_columns, changes } =
+            design(first, Setting { has_consent, ..target.setting(before, self.capabilities, hash_key) })?;
 
-        // Types in the state change only on publishing, so every package of a copy gets the same layout.
-        let known = before.map_or(&[][..], |before| &before.columns);
-        let (layout, columns) = lay_out(&first.shape, known, first.resync, self.capabilities);
+        let mut state =
+            before.cloned().unwrap_or_else(|| target.new_lane(&self.pipeline.integration, &first.source, &first.table));
         let mut steps = Vec::new();
-        let mut state = match before {
-            Some(before) if before.position.epoch == first.epoch => before.clone(),
-            _ => {
-                let mut after = self.begin(target, before, first);
-                after.columns.extend_from_slice(&columns[known.len()..]);
-                steps.push(Step { action: Action::Begin, after: after.clone() });
-                after
+        let mut step = |action, after: &LaneState, rows| steps.push(Step { action, after: after.clone(), rows });
+        if state.position.epoch != first.epoch {
+            if first.follows.is_some_and(|tip| before.is_none() || tip != state.progress.tip) {
+                return Err(Error::unfinished("another sync loaded this table while it was being read")
+                    .with_remedy("Run this one again, if it is still needed."));
             }
-        };
-
-        let fitting = Fitting {
-            lane: state.lane.clone(),
-            table: state.table.clone(),
-            shape: first.shape.clone(),
-            layout: layout.clone(),
-            capabilities: self.capabilities.clone(),
-        };
-        let unstaged: Vec<_> =
-            packages.iter().filter(|package| package.sequence > state.position.sequence).cloned().collect();
-        for package in &unstaged {
-            if package.sequence != state.position.sequence + 1 {
-                return Err(Error::failed(format!("the package before {} is missing", package.id()))
-                    .with_remedy("The warehouse's table is as it was. Run `waybill sync` to read it again."));
+            state.position = Position { epoch: first.epoch, sequence: 0, published: false };
+            if first.begins() && !first.is_empty() {
+                state.staged = Some(Staged { epoch: first.epoch, new_columns, ..Staged::default() });
+                let open = OpenCommit { operation: first.operation, resync: first.resync, is_resumable: false };
+                state.progress.open = Some(open);
+                step(Action::Begin, &state, 0);
             }
-            state.position.sequence = package.sequence;
-            state.staged.rows += package.rows();
         }
-        if !unstaged.is_empty() {
-            try_join_all(unstaged.iter().map(|package| self.store.verify(package))).await?;
-            let (store, scratch) = (self.store.clone(), self.scratch.to_owned());
-            let (cargo, rejects) = blocking(move || fitting.fit(&unstaged, &store, &scratch)).await?;
-            state.staged.rejects += rejects;
-            steps.push(Step { action: Action::Stage(cargo), after: state.clone() });
+
+        let unstaged = unstaged(packages, state.position.sequence)?;
+        if !unstaged.is_empty() && !first.is_empty() {
+            let (lane, table, has_rejects) = (state.lane.clone(), state.table.clone(), state.published.has_rejects);
+            let (layout, capabilities) = (commit.layout.clone(), self.capabilities.clone());
+            let rows = unstaged.iter().map(Manifest::rows).sum();
+            let cargo = self.fit(Fitting { lane, table, layout, capabilities, has_rejects }, unstaged).await?;
+            if let Some(staged) = &mut state.staged {
+                staged.has_rejects |= !cargo.rejects.is_empty();
+                staged.has_retirements |= !cargo.retirements.is_empty();
+            }
+            state.position.sequence = last.sequence;
+            state.progress = staged_progress(&state.progress, last);
+            step(Action::Stage(cargo), &state, rows);
         }
 
         if last.last {
-            let (source, synced_at) = (last.source.clone(), Some(last.read_at));
-            let after = LaneState { source, synced_at, columns, position: goal, published: state.staged, ..state };
-            steps.push(Step { action: Action::Publish, after });
+            let forgets = last.operation == Operation::ReplaceTable && last.mode == Mode::Mirror;
+            let brings_rejects = state.staged.take().is_some_and(|staged| staged.has_rejects) && !last.is_empty();
+            state.published =
+                Published { has_rejects: brings_rejects || (state.published.has_rejects && !forgets), ..published };
+            (state.source, state.synced_at) = (last.source.clone(), Some(last.read_at));
+            (state.position, state.progress) = (goal, last.progress.clone());
+            step(if last.is_empty() { Action::Note } else { Action::Publish }, &state, 0);
         }
-        Ok(Some(Load { before: before.cloned(), layout, steps }))
+        Ok(Some((Load { before: before.cloned(), commit, steps }, if last.last { changes } else { Vec::new() })))
     }
 
-    fn begin(&self, target: &Target, before: Option<&LaneState>, package: &Manifest) -> LaneState {
-        let (position, staged) = (Position { epoch: package.epoch, sequence: 0, published: false }, Tally::default());
-        match before {
-            Some(before) => LaneState { position, staged, ..before.clone() },
-            None => LaneState {
-                lane: target.lane.clone(),
-                integration: self.integration.to_owned(),
-                source: package.source.clone(),
-                source_table: package.table.clone(),
-                table: target.name.clone(),
-                columns: Vec::new(),
-                position,
-                staged,
-                published: Tally::default(),
-                synced_at: None,
-            },
-        }
+    async fn fit(&self, fitting: Fitting, packages: Vec<Manifest>) -> Result<Cargo> {
+        let (store, scratch) = (self.pipeline.store.clone(), self.scratch.to_owned());
+        try_join_all(packages.iter().map(|package| store.verify(package))).await?;
+        blocking(move || fitting.fit(&packages, &store, &scratch)).await
+    }
+}
+
+/// The packages that come after `sequence`, which must follow it with no gap.
+fn unstaged(packages: &[Manifest], sequence: u64) -> Result<Vec<Manifest>> {
+    let unstaged: Vec<_> = packages.iter().filter(|package| package.sequence > sequence).cloned().collect();
+    match unstaged.iter().zip(sequence + 1..).find(|(package, expected)| package.sequence != *expected) {
+        Some((package, _)) => Err(Error::failed(format!("the package before {} is missing", package.id()))
+            .with_remedy("The warehouse's table is as it was. Run `waybill sync` to read it again.")),
+        None => Ok(unstaged),
+    }
+}
+
+/// The progress once a package is staged. A commit's last one counts only when it is published.
+fn staged_progress(before: &Progress, package: &Manifest) -> Progress {
+    let Manifest { operation, resync, .. } = *package;
+    match package.last {
+        true => Progress { open: Some(OpenCommit { operation, resync, is_resumable: false }), ..before.clone() },
+        false => package.progress.clone(),
     }
 }

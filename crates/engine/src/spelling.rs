@@ -8,10 +8,10 @@ use arrow::{
     datatypes::{DataType, Date32Type, Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType},
     error::ArrowError,
 };
-use waybill_core::{LogicalType, text};
+use waybill_core::{LogicalType, source::Batch, text};
 
 /// Spells an array of type `ty`. NULL stays NULL.
-pub(super) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, ArrowError> {
     let each = |spell: &dyn Fn(usize) -> String| -> Result<ArrayRef, ArrowError> {
         Ok(Arc::new((0..array.len()).map(|at| array.is_valid(at).then(|| spell(at))).collect::<StringArray>()))
     };
@@ -35,4 +35,19 @@ pub(super) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, Arrow
         }),
         _ => cast(array, &DataType::Utf8),
     }
+}
+
+/// One value of a batch whose odd values are in order of row.
+pub(crate) fn spell_value(
+    batch: &Batch,
+    row: usize,
+    column: usize,
+    ty: LogicalType,
+) -> Result<Option<String>, ArrowError> {
+    let of_row = &batch.odd_values[batch.odd_values.partition_point(|odd| odd.row < row)..];
+    if let Some(odd) = of_row.iter().take_while(|odd| odd.row == row).find(|odd| odd.column == column) {
+        return Ok(Some(odd.text.to_string()));
+    }
+    let text = spell(&batch.columns[column].slice(row, 1), ty)?;
+    Ok(text.is_valid(0).then(|| text.as_string::<i32>().value(0).to_owned()))
 }

@@ -30,16 +30,6 @@ pub enum SchemaChange {
     ModeChanged { from: Mode, to: Mode, archive: Option<String> },
 }
 
-impl SchemaChange {
-    /// Whether the source did it, rather than the settings.
-    pub(crate) fn is_the_sources(&self) -> bool {
-        matches!(
-            self,
-            Self::ColumnAdded { .. } | Self::ColumnRenamed { .. } | Self::ColumnRetyped { .. } | Self::ColumnStale { .. }
-        )
-    }
-}
-
 impl fmt::Display for SchemaChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

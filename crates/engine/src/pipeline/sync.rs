@@ -1,0 +1,164 @@
+//! Extracting and loading at once.
+
+use std::{collections::HashMap, sync::Arc};
+
+use waybill_core::{
+    Destination, ErrorKind, Result, Source, TableId,
+    source::{Catalog, ReadRequest, Scope},
+};
+use waybill_package::{CopyId, StoredCopy};
+
+use super::{Pipeline, RunOptions, by_lane, delivery::Route, ids_of, tables_of};
+use crate::{
+    Report, SchemaChange, TableReport,
+    extract::{Baseline, Job},
+    load::{Dock, Landed},
+    placement::Placement,
+    plan::{Chosen, expect_shared_columns, with_tables},
+    waiting::{Chain, Start},
+};
+
+/// What a sync is of.
+pub(crate) struct Work<'a> {
+    pub source: &'a Arc<dyn Source>,
+    pub destination: &'a dyn Destination,
+    pub catalog: &'a Catalog,
+    pub requests: Vec<ReadRequest>,
+    /// For the tables that are to be repaired, the scopes in which they are damaged.
+    pub damaged: HashMap<TableId, Vec<Scope>>,
+}
+
+impl Pipeline {
+    /// Loads the packages that are waiting, and then extracts and loads what the destination still lacks.
+    pub async fn sync(
+        &self,
+        source: &Arc<dyn Source>,
+        destination: &dyn Destination,
+        options: &RunOptions,
+    ) -> Result<Report> {
+        let (catalog, chosen) = self.discover(&**source, options).await?;
+        let mut placement = self.place(&ids_of(&chosen.requests), destination, true).await?;
+        if !options.resync {
+            placement.expect_source(&catalog.identity)?;
+        }
+        expect_shared_columns(
+            &self.integration,
+            &catalog,
+            placement.own_lanes(&self.integration).map(|lane| &lane.progress),
+        )?;
+        for lane in with_tables(placement.stale_lanes(&self.integration, &catalog), destination).await? {
+            tracing::warn!(
+                "the source no longer has {}; {} is stale, and kept as it was",
+                lane.source_table,
+                lane.table
+            );
+        }
+        self.announce(&catalog, &chosen);
+        let Chosen { mut requests, absent } = chosen;
+        let ended = [self.finish_absent(absent), self.admit(&catalog, &placement, options, &mut requests)].concat();
+        self.enrol(&catalog, &mut placement, &requests, destination).await?;
+
+        let work = Work { source, destination, catalog: &catalog, requests, damaged: HashMap::new() };
+        let synced = self.sync_tables(work, &mut placement, options).await?;
+        self.conclude(destination, &placement, [synced, ended].concat()).await
+    }
+
+    pub(crate) async fn sync_tables(
+        &self,
+        work: Work<'_>,
+        placement: &mut Placement,
+        options: &RunOptions,
+    ) -> Result<Vec<TableReport>> {
+        let copies = self.store.list().await?;
+        let had_tables = placement.own_lanes(&self.integration).any(|lane| lane.synced_at.is_some());
+        let is_new = |request: &&ReadRequest| {
+            had_tables && placement.state(&request.table).is_none_or(|state| state.synced_at.is_none())
+        };
+        let new_tables: Vec<_> = work.requests.iter().filter(is_new).map(|request| request.table.clone()).collect();
+        let caught_up = self.catch_up(&work, placement, &copies).await?;
+
+        let (Work { source, destination, catalog, requests, mut damaged }, placement) = (work, &*placement);
+        let (dock, arrivals) = Dock::new(self.disk_budget / 2);
+        let (extractor, tables) =
+            (self.extractor(source, catalog, placement, &copies, options, Some(dock)), tables_of(catalog));
+        let supply = move |ReadRequest { table, settings }| {
+            let mut baseline = Baseline::of(&placement.targets[&table], placement.state(&table));
+            baseline.damaged = damaged.remove(&table);
+            let (extractor, job) = (extractor.clone(), Job { table: tables[&table].clone(), settings, baseline });
+            (table, async move { extractor.extract(job, Some(destination)).await })
+        };
+        let supplies = requests.into_iter().map(supply).collect();
+        let route = Route { destination, placement, is_resync: options.resync };
+        let delivered = self.deliver(route, arrivals, supplies, |table, target, mut ended| {
+            if let Ok((_, landed)) = &mut ended {
+                let Landed { effects, changes, .. } = caught_up.get(table).cloned().unwrap_or_default();
+                landed.effects.extend(effects);
+                landed.changes.splice(
+                    ..0,
+                    new_tables.contains(table).then_some(SchemaChange::TableAdded).into_iter().chain(changes),
+                );
+            }
+            self.finish_landed(table, target, ended)
+        });
+        let delivered = delivered.await;
+        if !delivered.as_ref().is_ok_and(|tables| tables.iter().all(|table| table.error().is_none())) {
+            self.discard_abandoned().await;
+        }
+        delivered
+    }
+
+    /// Loads what an earlier run left, which may be most of a copy, or versions that the source no longer has. What
+    /// cannot be loaded is deleted, and read again.
+    async fn catch_up(
+        &self,
+        work: &Work<'_>,
+        placement: &mut Placement,
+        copies: &[StoredCopy],
+    ) -> Result<HashMap<TableId, Landed>> {
+        let (lanes, mut chains, mut spent) = (by_lane(copies), Vec::new(), HashMap::new());
+        for ReadRequest { table, settings } in &work.requests {
+            let copies = lanes.get(&*CopyId::lane_of(table)).copied().unwrap_or_default();
+            let (state, is_intact) = (placement.state(table), placement.targets[table].is_intact);
+            let is_ahead = |copy: &&StoredCopy| {
+                state.is_none_or(|state| (copy.id.epoch, true) > (state.position.epoch, state.position.published))
+            };
+            let waiting: Vec<_> = copies.iter().filter(|copy| !copy.is_finished_with()).filter(is_ahead).collect();
+            let mut packages =
+                Chain::of(&self.store, waiting.iter().copied(), Start { state, is_intact, settings: Some(settings) })
+                    .await
+                    .packages;
+            if !packages.iter().all(|package| package.source.is_same_as(&work.catalog.identity)) {
+                packages.clear();
+            }
+            for copy in waiting {
+                match packages.iter().any(|package| package.epoch == copy.id.epoch) {
+                    true => spent.entry(table).or_insert_with(Vec::new).push(&copy.id),
+                    false => self.store.remove_copy(&copy.id).await?,
+                }
+            }
+            chains.extend((!packages.is_empty()).then(|| (table.clone(), packages)));
+        }
+        if chains.is_empty() {
+            return Ok(HashMap::new());
+        }
+
+        let route = Route { destination: work.destination, placement, is_resync: false };
+        let mut landed = HashMap::new();
+        for (table, ended) in self.deliver_stored(route, chains, |table, _, ended| (table.clone(), ended)).await? {
+            match ended {
+                Ok((_, loaded)) => drop(landed.insert(table, loaded)),
+                Err(error) if matches!(error.kind(), ErrorKind::Failed | ErrorKind::Usage) => {
+                    tracing::info!("table {table}: the packages that were waiting are given up: {}", error.message());
+                    for copy in &spent[&table] {
+                        self.store.remove_copy(copy).await?;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::Unfinished => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let tables: Vec<_> = placement.targets.keys().cloned().collect();
+        *placement = self.place(&tables, work.destination, false).await?;
+        Ok(landed)
+    }
+}

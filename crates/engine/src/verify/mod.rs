@@ -1,0 +1,124 @@
+//! Compares every value of the destination's tables with the source, and mends what differs.
+
+mod hashes;
+mod judge;
+mod sides;
+mod spool;
+mod table;
+mod verdict;
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use waybill_core::{
+    Context, Destination, Result, Source, Table,
+    settings::{OnSchemaChange, TableSettings},
+    source::{ReadRequest, Scope},
+};
+
+use self::table::{Verifier, needs_sync};
+pub use self::verdict::{ColumnDifference, Comparison, Difference, DifferenceKind, Verdict};
+use crate::{
+    Outcome, Pipeline, RunOptions,
+    extract::{Baseline, Extractor, Job, Supplied},
+    pipeline::{Work, ids_of, tables_of},
+    placement::Placement,
+    retry::{Patience, retry, unless_cancelled},
+};
+
+impl Pipeline {
+    /// Gives a verdict on each table, in order of name. Without `repairs`, nothing is written.
+    ///
+    /// A repair is a sync that also reads the damaged scopes, or with a cursor all of them. It writes only the rows
+    /// that differ.
+    pub async fn verify(
+        &self,
+        source: &Arc<dyn Source>,
+        destination: &dyn Destination,
+        options: &RunOptions,
+        repairs: bool,
+    ) -> Result<Vec<Verdict>> {
+        let (catalog, mut chosen) = self.discover(&**source, options).await?;
+        let mut placement = self.place(&ids_of(&chosen.requests), destination, false).await?;
+        placement.expect_source(&catalog.identity)?;
+        chosen.requests.retain_mut(|ReadRequest { table, settings }| {
+            let state = placement.state(table);
+            // The table says what it holds, so the command need not.
+            settings.mode = state.map_or(settings.mode, |state| state.published.mode);
+            state.is_some() || settings.on_schema_change != OnSchemaChange::ColumnsOnly
+        });
+        self.announce(&catalog, &chosen);
+
+        let (extractor, tables) =
+            (self.extractor(source, &catalog, &placement, &[], options, None), tables_of(&catalog));
+        let comparisons = chosen.requests.iter().map(|request| async {
+            let compared = self.compare(&extractor, destination, &placement, tables[&request.table], &request.settings);
+            let (started, compared) = (Instant::now(), unless_cancelled(&self.cancel, compared).await);
+            if !(repairs && compared.as_ref().is_ok_and(|(found, _)| found.differences() > 0)) {
+                let ended = compared
+                    .as_ref()
+                    .map(|(found, _)| (Supplied { started, rows: found.source_rows }, Outcome::UpToDate));
+                self.finish(&request.table, None, Vec::new(), ended.map_err(Clone::clone));
+            }
+            (request.table.clone(), compared)
+        });
+        let (mut results, mut damaged) = (HashMap::new(), HashMap::new());
+        for (table, compared) in comparisons.collect::<FuturesUnordered<_>>().collect::<Vec<_>>().await {
+            let found = compared.map(|(found, scopes)| {
+                damaged.extend((repairs && found.differences() > 0).then(|| (table.clone(), scopes)));
+                found
+            });
+            results.insert(table, found);
+        }
+
+        if !damaged.is_empty() {
+            let requests = chosen.requests.into_iter().filter(|request| damaged.contains_key(&request.table)).collect();
+            let work = Work { source, destination, catalog: &catalog, requests, damaged };
+            for report in self.sync_tables(work, &mut placement, options).await? {
+                let Some(result) = results.get_mut(&report.name) else { continue };
+                match (report.error(), result) {
+                    (None, Ok(found)) => found.repaired = true,
+                    (Some(error), result) => *result = Err(error.clone().about("it differs, and cannot be repaired")),
+                    (None, Err(_)) => {}
+                }
+            }
+        }
+        results.extend(
+            self.finish_absent(chosen.absent)
+                .into_iter()
+                .filter_map(|table| Some((table.name.clone(), Err(table.error()?.clone())))),
+        );
+        let verdict = |(name, result)| Verdict {
+            table: placement.targets.get(&name).map(|target| target.name.clone()),
+            name,
+            result,
+        };
+        let mut verdicts: Vec<_> = results.into_iter().map(verdict).collect();
+        verdicts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(verdicts)
+    }
+
+    async fn compare(
+        &self,
+        extractor: &Arc<Extractor>,
+        destination: &dyn Destination,
+        placement: &Placement,
+        table: &Table,
+        settings: &TableSettings,
+    ) -> Result<(Comparison, Vec<Scope>)> {
+        let target = &placement.targets[&table.id];
+        target.obstacle().map_or(Ok(()), Err)?;
+        let state = match placement.state(&table.id) {
+            Some(state) if state.progress.open.is_some() => return Err(needs_sync("its last sync did not finish")),
+            Some(state) if state.synced_at.is_some() => state,
+            _ => return Err(needs_sync("it has not been synced to this warehouse")),
+        };
+        let job = Job { table: table.clone(), settings: settings.clone(), baseline: Baseline::of(target, Some(state)) };
+        let verifier = Verifier { extractor, destination, target, state, job };
+        retry(Patience::Full, format!("table {}", table.id), || async {
+            let _slot = extractor.readers.acquire().await.context("cannot start reading")?;
+            verifier.compare().await
+        })
+        .await
+    }
+}

@@ -1,0 +1,83 @@
+//! `_wb_origins`: where rows came from.
+
+use waybill_core::{LaneState, LogicalType, ORIGIN_COLUMN, Origin, Result, destination::Cargo};
+
+use super::{Ledger, ORIGINS, REJECTS, is_counted};
+use crate::dialect::list;
+
+pub(super) const COLUMNS: [(&str, LogicalType); 11] = [
+    ("id", LogicalType::Int64),
+    ("integration", LogicalType::Text),
+    ("source", LogicalType::Text),
+    ("source_table", LogicalType::Text),
+    ("table_name", LogicalType::Text),
+    ("request", LogicalType::Text),
+    ("read_at", LogicalType::TimestampTz),
+    ("run", LogicalType::Text),
+    ("lane", LogicalType::Text),
+    ("epoch", LogicalType::Int64),
+    ("package", LogicalType::Int64),
+];
+
+impl Ledger<'_> {
+    /// Adds the origins of some cargo, each with the state that it brings its lane to.
+    pub async fn add_origins(&self, staged: &[(&LaneState, &Cargo)]) -> Result<()> {
+        let dialect = self.dialect();
+        let text = |text: &str| dialect.text(&text[..text.floor_char_boundary(self.capabilities.max_value_bytes)]);
+        let row = |state: &LaneState, cargo: &Cargo, origin: &Origin| {
+            let values: [String; COLUMNS.len()] = [
+                origin.id.to_string(),
+                text(&state.integration),
+                text(&cargo.source),
+                text(&state.source_table.to_string()),
+                text(&state.table.to_string()),
+                text(&origin.request),
+                dialect.timestamp(origin.read_at),
+                text(&origin.run),
+                text(&state.lane),
+                state.position.epoch.to_string(),
+                state.position.sequence.to_string(),
+            ];
+            format!("({})", list(values))
+        };
+        let rows =
+            staged.iter().flat_map(|(state, cargo)| cargo.origins.iter().map(|origin| row(state, cargo, origin)));
+        match list(rows) {
+            none if none.is_empty() => Ok(()),
+            rows => self.session.execute(&format!("INSERT INTO {} VALUES {rows}", self.table(ORIGINS))).await.map(drop),
+        }
+    }
+
+    /// Whether a staged row is of a package that the state has reached.
+    pub fn has_counted_origin(&self, state: &LaneState) -> String {
+        let (origin, origins) = (self.own(ORIGIN_COLUMN), self.table(ORIGINS));
+        format!("{origin} IN (SELECT id FROM {origins} WHERE {} AND {})", self.is_of(state), is_counted(state))
+    }
+
+    /// Chooses the lane's origins from this epoch on.
+    pub fn origins_since(&self, state: &LaneState, epoch: u64) -> String {
+        format!("({} AND epoch >= {epoch})", self.is_of(state))
+    }
+
+    /// Chooses the lane's origins from before this epoch.
+    pub fn origins_before(&self, state: &LaneState, epoch: u64) -> String {
+        format!("({} AND epoch < {epoch})", self.is_of(state))
+    }
+
+    /// Chooses the lane's origins that no row or reject has.
+    pub fn unused_origins(&self, state: &LaneState) -> String {
+        let origin = self.own(ORIGIN_COLUMN);
+        let unused =
+            |table: String| format!("id NOT IN (SELECT DISTINCT {origin} FROM {table} WHERE {origin} IS NOT NULL)");
+        let (in_rows, in_rejects) = (unused(self.dialect().table(&state.table)), unused(self.table(REJECTS)));
+        format!("({} AND {in_rows} AND {in_rejects})", self.is_of(state))
+    }
+
+    pub async fn delete_origins(&self, chosen: &[String]) -> Result<()> {
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        self.session.execute(&format!("DELETE FROM {} WHERE {}", self.table(ORIGINS), chosen.join(" OR "))).await?;
+        Ok(())
+    }
+}
