@@ -15,6 +15,7 @@ pub enum Status {
     #[default]
     Done,
     Rejects,
+    Differences,
     Unfinished,
     Failed,
     Usage,
@@ -33,6 +34,7 @@ impl Status {
         match self {
             Self::Done => "done",
             Self::Rejects => "done_with_rejects",
+            Self::Differences => "done_with_differences",
             Self::Unfinished => "unfinished",
             Self::Failed | Self::Usage => "failed",
         }
@@ -43,7 +45,7 @@ impl Status {
             Self::Done => 0,
             Self::Failed => 1,
             Self::Usage => 2,
-            Self::Rejects => 3,
+            Self::Rejects | Self::Differences => 3,
             Self::Unfinished => 4,
         }
     }

@@ -17,8 +17,8 @@ use crate::{
 };
 
 const EXIT_CODES: &str = "\
-Exit codes: 0 done; 1 failed; 2 wrong usage or configuration; 3 done, with rejects that nobody has accepted; \
-4 unfinished, so run it again.
+Exit codes: 0 done; 1 failed; 2 wrong usage or configuration; 3 done, with rejects that nobody has accepted \
+or differences that `verify` found; 4 unfinished, so run it again.
 
 New here? Try `waybill demo`.";
 
@@ -61,7 +61,9 @@ fn execute(cli: Cli) -> Outcome {
     let session = Session::new(Project::open(&cli.project, cli.env.as_deref())?, Journal::install(), cli.json);
     let runtime = tokio::runtime::Runtime::new().context("cannot start worker threads")?;
     let outcome = runtime.block_on(async {
-        watch_signals(session.cancel.clone(), cli.json)?;
+        if cli.command.stops_cleanly() {
+            watch_signals(session.cancel.clone(), cli.json)?;
+        }
         cli.command.run(&session).await
     });
     // Work that was abandoned on a blocking thread must not hold up the exit.

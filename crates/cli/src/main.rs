@@ -4,6 +4,8 @@ mod answer;
 mod app;
 mod commands;
 mod findings;
+mod hash_key;
+mod notes;
 mod run;
 mod scope;
 mod session;

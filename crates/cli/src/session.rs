@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
-use waybill_core::{Destination, Error, Registry, Result, Source};
+use waybill_core::{Destination, Error, ErrorKind, Registry, Result, Source, settings::Integration};
+use waybill_engine::{Plan, plan};
 use waybill_project::{Definition, Project, Warehouse};
 
 use crate::terminal::Journal;
@@ -70,6 +71,26 @@ impl Session {
         let result = self.unless_stopped(work(&*destination)).await;
         self.close(&*destination, result.is_ok()).await;
         result
+    }
+
+    /// What the settings make of the source's tables. The destination is asked only if they do not fit, since it
+    /// knows which columns were renamed.
+    pub async fn survey(&self, definition: &Definition, only: &[String]) -> Result<Plan> {
+        let source = self.source(definition)?;
+        let integration = Integration { selection: definition.settings.selection.clone(), ..Integration::default() };
+        let alone = self.unless_stopped(plan(&integration, &*source, None, only)).await;
+        let misfits = match &alone {
+            Ok(plan) => plan.tables.iter().any(|planned| planned.problem.is_some()),
+            Err(error) => error.kind() == ErrorKind::Usage,
+        };
+        if misfits { self.plan(definition, only).await.or(alone) } else { alone }
+    }
+
+    /// What a sync would do.
+    pub async fn plan(&self, definition: &Definition, only: &[String]) -> Result<Plan> {
+        let (integration, source) = (self.project.integration(definition)?, self.source(definition)?);
+        self.with_destination(&definition.destination, async |to| plan(&integration, &*source, Some(to), only).await)
+            .await
     }
 
     /// Gives up on `work` at Ctrl-C. It is for work that can be dropped at any moment.

@@ -26,12 +26,21 @@ pub struct Keys {
     /// Let wildcards match views too
     #[arg(long)]
     views: bool,
-    /// How changes are found: auto or full
+    /// How changes are found: auto, full or cursor
     #[arg(long)]
     method: Option<String>,
-    /// What the tables hold: mirror
+    /// Read only the rows in which this grew: COLUMN for all tables, or TABLE.COLUMN for one
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    cursor: Vec<String>,
+    /// How much older than its commit a row's cursor may be, such as 10m
+    #[arg(long, value_name = "INTERVAL")]
+    lookback: Option<String>,
+    /// What the tables hold: mirror, soft_delete, history or append
     #[arg(long)]
     mode: Option<String>,
+    /// Which schema changes are followed: add, columns_only or stop
+    #[arg(long, value_name = "CHOICE")]
+    on_schema_change: Option<String>,
     /// The columns that identify a row
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     key: Vec<String>,
@@ -41,6 +50,9 @@ pub struct Keys {
     /// Never these columns: COLUMN for all tables, or TABLE.COLUMN for one
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     pub exclude: Vec<String>,
+    /// These columns only as keyed hashes: COLUMN for all tables, or TABLE.COLUMN for one
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    pub hash: Vec<String>,
     /// Only the rows that meet this condition, in the source's SQL
     #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
     filter: Option<String>,
@@ -64,10 +76,6 @@ pub struct Keys {
     disk_budget: Option<String>,
     // These are taken so that they can be refused with a reason.
     #[arg(long, hide = true)]
-    cursor: Option<String>,
-    #[arg(long, hide = true)]
-    hash: Vec<String>,
-    #[arg(long, hide = true)]
     types: Vec<String>,
     #[arg(long, hide = true, alias = "option")]
     options: Vec<String>,
@@ -85,7 +93,8 @@ impl Keys {
             ("mode", &self.mode),
             ("where", &self.filter),
             ("hidden_rows", &self.hidden_rows),
-            ("cursor", &self.cursor),
+            ("lookback", &self.lookback),
+            ("on_schema_change", &self.on_schema_change),
         ];
         texts.into_iter().for_each(|(key, value)| value.iter().for_each(|value| draft.set(key, value)));
         self.max_connections.iter().for_each(|count| draft.set("max_connections", i64::from(*count)));
@@ -93,18 +102,15 @@ impl Keys {
             draft.set("views", true);
         }
         tables.iter().for_each(|pattern| draft.push(None, "tables", pattern));
-        let lists = [
-            ("key", &self.key),
-            ("columns", &self.columns),
-            ("hash", &self.hash),
-            ("types", &self.types),
-            ("options", &self.options),
-        ];
+        let lists =
+            [("key", &self.key), ("columns", &self.columns), ("types", &self.types), ("options", &self.options)];
         lists.into_iter().for_each(|(key, names)| names.iter().for_each(|name| draft.push(None, key, name.trim())));
-        for name in &self.exclude {
-            match name.trim().rsplit_once('.') {
-                Some((table, column)) => draft.push(Some(table), "exclude", column),
-                None => draft.push(None, "exclude", name.trim()),
+        for (key, names) in [("cursor", &self.cursor), ("exclude", &self.exclude), ("hash", &self.hash)] {
+            for name in names.iter().map(|name| name.trim()) {
+                match name.rsplit_once('.') {
+                    Some((table, column)) => draft.push(Some(table), key, column),
+                    None => draft.push(None, key, name),
+                }
             }
         }
         draft

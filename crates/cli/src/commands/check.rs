@@ -1,11 +1,12 @@
 use serde_json::json;
-use waybill_core::{Error, Result, Source, settings::Integration};
-use waybill_engine::{PlannedTable, check, plan};
+use waybill_core::{Destination, Error};
+use waybill_engine::check;
 use waybill_project::Definition;
 
 use crate::{
     answer::{Answer, Outcome, Status},
     findings::Findings,
+    hash_key, notes,
     session::Session,
     target::Target,
     terminal::text,
@@ -49,27 +50,26 @@ async fn problems(session: &Session, definition: &Definition) -> Vec<Error> {
             problems.extend(alone.await.unwrap_or_else(|stopped| vec![stopped]));
         }
     }
+    problems.extend(check_hash_key(session, definition).await);
     problems.dedup();
     problems
 }
 
-/// Settings that are valid, and do less than their writer may think.
-async fn notes(session: &Session, definition: &Definition) -> Vec<String> {
-    let schedule = definition.settings.schedule.as_ref().map(text::unscheduled);
-    let ignoring = async {
-        definition.settings.since?;
-        let (integration, source) = (session.project.integration(definition).ok()?, session.source(definition).ok()?);
-        let tables = chosen_tables(session, &integration, &*source).await.ok()?;
-        Some(tables.iter().map(|planned| planned.table.id.to_string()).collect::<Vec<_>>())
-    };
-    let since = ignoring
-        .await
-        .map(|tables| format!("these tables ignore `since`, as none is read by date: {}", tables.join(", ")));
-    schedule.into_iter().chain(since).collect()
+/// What stands in the way of hashing. A key that the first sync will make is no problem.
+async fn check_hash_key(session: &Session, definition: &Definition) -> Option<Error> {
+    let look = async |destination: &dyn Destination| hash_key::loss(session, definition, destination).await;
+    match definition.settings.hashes().then(|| session.project.hash_key())? {
+        Ok(Some(_)) => None,
+        // A destination that cannot be read has been reported already.
+        Ok(None) => session.with_destination(&definition.destination, look).await.ok().flatten(),
+        Err(error) => Some(error),
+    }
 }
 
-async fn chosen_tables(session: &Session, integration: &Integration, source: &dyn Source) -> Result<Vec<PlannedTable>> {
-    let mut tables = session.unless_stopped(plan(integration, source, None, &[])).await?.tables;
-    tables.retain(|planned| planned.settings.is_some());
-    Ok(tables)
+async fn notes(session: &Session, definition: &Definition) -> Vec<String> {
+    let mut found = Vec::from_iter(definition.settings.schedule.as_ref().map(text::unscheduled));
+    if notes::sets_dates(&definition.settings.selection) {
+        found.extend(session.survey(definition, &[]).await.iter().flat_map(|plan| notes::ignored_dates(&plan.tables)));
+    }
+    found
 }

@@ -1,7 +1,8 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use waybill_core::{
     Column, ErrorKind, Result, TableKind,
-    settings::{Integration, Method},
+    settings::{Integration, Method, TableSettings},
 };
 use waybill_engine::{Plan, PlannedTable, plan};
 use waybill_project::Definition;
@@ -38,8 +39,7 @@ pub async fn run(session: &Session, target: &Target) -> Outcome {
 /// A mistyped name sends its writer here, so the tables are listed in spite of one.
 async fn survey(session: &Session, definition: &Definition, only: &[String], findings: &mut Findings) -> Result<Plan> {
     let source = session.source(definition)?;
-    let integration = Integration { selection: definition.settings.selection.clone(), ..Integration::default() };
-    match session.unless_stopped(plan(&integration, &*source, None, only)).await {
+    match session.survey(definition, only).await {
         Err(error) if error.kind() == ErrorKind::Usage => {
             findings.add(&definition.name, None, &error);
             session.unless_stopped(plan(&Integration::default(), &*source, None, &[])).await
@@ -48,10 +48,25 @@ async fn survey(session: &Session, definition: &Definition, only: &[String], fin
     }
 }
 
-fn method(planned: &PlannedTable) -> Option<&'static str> {
-    planned.settings.as_ref().map(|settings| match settings.method {
-        Method::Auto | Method::Full => "full",
-    })
+/// How it is synced, in a few words.
+fn choices(planned: &PlannedTable) -> String {
+    let Some(settings) = &planned.settings else { return "not copied".to_owned() };
+    let cursor = if cursor(planned).is_empty() { String::new() } else { format!(" ({})", cursor(planned).join(", ")) };
+    let since = since(planned).map(|since| format!(" since {since}")).unwrap_or_default();
+    format!("method {}{cursor}{since}, mode {}", text::word(settings.method), settings.mode)
+}
+
+fn cursor(planned: &PlannedTable) -> &[String] {
+    planned.shape.as_ref().map_or(&[], |shape| &shape.cursor)
+}
+
+/// `since`, if it has an effect.
+fn since(planned: &PlannedTable) -> Option<Timestamp> {
+    planned.settings.as_ref()?.since.filter(|_| planned.shape.as_ref().is_some_and(TableSettings::reads_by_date))
+}
+
+fn sees_deletes(planned: &PlannedTable) -> Option<bool> {
+    planned.settings.as_ref().map(|settings| settings.method != Method::Cursor)
 }
 
 fn key(planned: &PlannedTable) -> &[String] {
@@ -59,7 +74,11 @@ fn key(planned: &PlannedTable) -> &[String] {
 }
 
 fn is_withheld(planned: &PlannedTable, column: &Column) -> bool {
-    planned.shape.as_ref().is_some_and(|shape| shape.withheld.contains(&column.name))
+    planned.shape.as_ref().is_some_and(|shape| shape.withheld.iter().any(|own| own.name == column.name))
+}
+
+fn is_hashed(planned: &PlannedTable, column: &Column) -> bool {
+    planned.shape.as_ref().is_some_and(|shape| shape.hashed.contains(&column.name))
 }
 
 fn describe(planned: &PlannedTable) -> String {
@@ -72,15 +91,20 @@ fn describe(planned: &PlannedTable) -> String {
         },
         table.estimated_rows.map(|rows| format!("about {}", text::count(rows, "row"))),
         Some(if key(planned).is_empty() { "no key".to_owned() } else { format!("key ({})", key(planned).join(", ")) }),
-        Some(method(planned).map_or("not copied".to_owned(), |method| format!("method {method}"))),
+        Some(choices(planned)),
     ];
     let mut grid = Grid::new(["Column", "Source type", "Arrives as"]);
     for column in &table.columns {
-        let arrival = if is_withheld(planned, column) { "(left out)".to_owned() } else { column.ty.to_string() };
+        let arrival = match (is_withheld(planned, column), is_hashed(planned, column)) {
+            (true, _) => "(left out)".to_owned(),
+            (_, true) => "text (hashed)".to_owned(),
+            _ => column.ty.to_string(),
+        };
         grid.row([&column.name, &column.source_type, &arrival]);
     }
     let title = format!("{}: {}", table.id, facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    format!("{}\n  {}", text::safe(&title), text::paragraph(&grid.or("no columns")))
+    let caveat = if sees_deletes(planned) == Some(false) { "\n  A cursor does not see deletes." } else { "" };
+    format!("{}{caveat}\n  {}", text::safe(&title), text::paragraph(&grid.or("no columns")))
 }
 
 fn table_json(integration: &str, planned: &PlannedTable) -> Value {
@@ -90,6 +114,7 @@ fn table_json(integration: &str, planned: &PlannedTable) -> Value {
             "source_type": column.source_type,
             "type": column.ty.to_string(),
             "selected": planned.settings.is_some() && !is_withheld(planned, column),
+            "hashed": is_hashed(planned, column),
         })
     });
     json!({
@@ -97,7 +122,11 @@ fn table_json(integration: &str, planned: &PlannedTable) -> Value {
         "name": planned.table.id.to_string(),
         "kind": planned.table.kind,
         "selected": planned.settings.is_some(),
-        "method": method(planned),
+        "method": planned.settings.as_ref().map(|settings| settings.method),
+        "mode": planned.settings.as_ref().map(|settings| settings.mode),
+        "cursor": cursor(planned),
+        "since": since(planned),
+        "sees_deletes": sees_deletes(planned),
         "key": key(planned),
         "estimated_rows": planned.table.estimated_rows,
         "columns": columns.collect::<Value>(),

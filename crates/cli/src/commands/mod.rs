@@ -13,16 +13,13 @@ mod package;
 mod rejects;
 mod remove;
 mod runs;
+mod secret;
 mod sql;
 mod status;
 mod sync;
+mod verify;
 
-use crate::{
-    answer::Outcome,
-    run::{self, Step},
-    session::Session,
-    target::Target,
-};
+use crate::{answer::Outcome, run, session::Session, target::Target};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -40,10 +37,12 @@ pub enum Command {
     Remove(remove::Args),
     /// Find every set-up problem at once
     Check(Target),
-    /// List a source's tables, columns and keys
+    /// List a source's tables, columns, keys and methods
     Discover(Target),
     /// Copy again from nothing, even from a source that has moved
     Resync(Target),
+    /// Compare every value with the source, and repair the rows that differ
+    Verify(verify::Args),
     /// One step by hand: read the source into packages
     Extract(Target),
     /// One step by hand: turn raw packages into Parquet
@@ -56,6 +55,9 @@ pub enum Command {
     /// List or accept the values that did not fit
     #[command(subcommand)]
     Rejects(rejects::Command),
+    /// Keep passwords and the hash key in the encrypted store
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Show each integration's last run and tables
     Status(status::Args),
     /// List past runs
@@ -74,6 +76,11 @@ impl Command {
         matches!(self, Self::Init | Self::Demo)
     }
 
+    /// Whether Ctrl-C asks it to stop. At a hidden prompt it must kill, or the shell would not turn echo on again.
+    pub fn stops_cleanly(&self) -> bool {
+        !matches!(self, Self::Secret(_))
+    }
+
     pub async fn run(&self, session: &Session) -> Outcome {
         match self {
             Self::Demo => demo::run(session).await,
@@ -84,12 +91,14 @@ impl Command {
             Self::Remove(args) => remove::run(session, args),
             Self::Check(target) => check::run(session, target).await,
             Self::Discover(target) => discover::run(session, target).await,
-            Self::Resync(target) => run::all(session, Step::Resync, target).await,
-            Self::Extract(target) => run::all(session, Step::Extract, target).await,
+            Self::Resync(target) => run::resync(session, target).await,
+            Self::Verify(args) => verify::run(session, args).await,
+            Self::Extract(target) => run::extract(session, target).await,
             Self::Normalize(target) => normalize::run(session, target),
-            Self::Load(target) => run::all(session, Step::Load, target).await,
+            Self::Load(target) => run::load(session, target).await,
             Self::Package(command) => package::run(session, command).await,
             Self::Rejects(command) => rejects::run(session, command).await,
+            Self::Secret(command) => secret::run(session, command),
             Self::Status(args) => status::run(session, args).await,
             Self::Runs(args) => runs::run(session, args),
             Self::Logs(args) => logs::run(session, args),

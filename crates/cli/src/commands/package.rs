@@ -1,6 +1,6 @@
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use waybill_core::{Error, Result};
+use waybill_core::{Error, Operation, Result};
 use waybill_package::{Manifest, PackageId, PackageStatus, PackageStore};
 use waybill_project::{Problems, hide_password};
 
@@ -37,7 +37,7 @@ impl Listed {
     }
 
     fn status(&self) -> String {
-        json!(self.status).as_str().unwrap_or_default().to_owned()
+        text::word(self.status)
     }
 
     fn json(&self, manifest: Option<&Manifest>) -> Value {
@@ -46,6 +46,7 @@ impl Listed {
             "integration": self.integration,
             "table": manifest.map(|manifest| manifest.table.to_string()),
             "status": manifest.map_or("damaged".to_owned(), |_| self.status()),
+            "operation": manifest.map(|manifest| manifest.operation),
             "rows": manifest.map(Manifest::rows),
             "bytes": manifest.map(Manifest::bytes),
         })
@@ -78,17 +79,30 @@ async fn find(session: &Session, name: Option<&str>) -> Result<Vec<Listed>, Prob
 }
 
 async fn list(session: &Session, name: Option<&str>) -> Outcome {
-    let mut grid = Grid::unwrapped(["Package", "Integration", "Table", "Rows", "Size", "Status"]).with_numbers(3..5);
+    let mut grid =
+        Grid::unwrapped(["Package", "Integration", "Table", "Holds", "Rows", "Size", "Status"]).with_numbers(4..6);
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
     for listed in find(session, name).await? {
         let manifest = listed.store(session).manifest(&listed.id).await.map_err(|error| errors.push(error)).ok();
-        let [table, rows, size, status] = match &manifest {
-            Some(manifest) => {
-                [manifest.table.to_string(), text::number(manifest.rows()), size(manifest.bytes()), listed.status()]
-            }
-            None => [listed.id.copy.table_hint(), "", "", "damaged"].map(str::to_owned),
+        let [table, holds, rows, size, status] = match &manifest {
+            Some(manifest) => [
+                manifest.table.to_string(),
+                content(manifest).to_owned(),
+                text::number(manifest.rows()),
+                size(manifest.bytes()),
+                listed.status(),
+            ],
+            None => [listed.id.copy.table_hint(), "", "", "", "damaged"].map(str::to_owned),
         };
-        grid.row([&listed.id.to_string(), text::integration(&listed.integration), &table, &rows, &size, &status]);
+        grid.row([
+            &listed.id.to_string(),
+            text::integration(&listed.integration),
+            &table,
+            &holds,
+            &rows,
+            &size,
+            &status,
+        ]);
         packages.push(listed.json(manifest.as_ref()));
     }
     Ok(Answer::new(grid.or("No packages."), json!({"packages": packages})).with_errors(errors))
@@ -109,6 +123,10 @@ async fn show(session: &Session, id: &PackageId) -> Outcome {
         ("Table", Some(format!("{}, in {}", manifest.table, manifest.source.address))),
         ("Where", manifest.filter.clone()),
         ("Key", Some(manifest.shape.key.join(", ")).filter(|key| !key.is_empty())),
+        ("Cursor", Some(manifest.shape.cursor.join(", ")).filter(|cursor| !cursor.is_empty())),
+        ("Hashed", Some(manifest.shape.hashed.join(", ")).filter(|hashed| !hashed.is_empty())),
+        ("Mode", Some(manifest.mode.to_string())),
+        ("Holds", Some(content(&manifest).to_owned())),
         ("Read", Some(format!("{}, by run {}", text::moment(manifest.read_at), manifest.run))),
         (
             "Rows",
@@ -137,6 +155,17 @@ async fn show(session: &Session, id: &PackageId) -> Outcome {
     let files: Vec<_> = manifest.parts.iter().flat_map(|part| part.files()).map(path).collect();
     let data = json!({"package": listed.json(Some(&manifest)), "manifest": manifest, "files": files});
     Ok(Answer::new(sections.join("\n\n"), data).with_errors(Vec::from_iter(store.verify(&manifest).await.err())))
+}
+
+/// What its rows are.
+fn content(manifest: &Manifest) -> &'static str {
+    match manifest.operation {
+        _ if manifest.is_empty() => "no change",
+        _ if manifest.repair => "a repair",
+        Operation::ReplaceTable => "the whole table",
+        Operation::ReplaceScopes => "the parts that changed",
+        Operation::Changes => "changed rows",
+    }
 }
 
 fn aligned<const N: usize>(facts: [(&str, Option<String>); N]) -> String {

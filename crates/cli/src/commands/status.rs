@@ -1,7 +1,7 @@
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use serde_json::{Value, json};
-use waybill_core::{Destination, LaneState, Result};
+use waybill_core::{ColumnStatus, Destination, LaneState, Result, settings::Mode};
 use waybill_engine::with_tables;
 use waybill_project::{
     Schedule,
@@ -83,10 +83,33 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
 }
 
 async fn read_tables(session: &Session, scope: &Scope, destination: &dyn Destination) -> Result<Vec<(LaneState, u64)>> {
-    let lanes = with_tables(scope.lanes(&session.project, destination).await?, destination).await?;
+    let mut lanes = scope.lanes(&session.project, destination).await?;
+    let present = with_tables(lanes.clone(), destination).await?;
+    let present: HashSet<_> = present.iter().map(|lane| &lane.lane).collect();
+    // A first copy has no table until it is whole.
+    lanes.retain(|lane| present.contains(&lane.lane) || lane.staged.is_some());
     let open = destination.open_rejects().await?;
     let counts: Vec<_> = lanes.iter().map(|lane| open.get(&lane.lane).copied().unwrap_or_default()).collect();
     Ok(lanes.into_iter().zip(counts).collect())
+}
+
+/// `None` until the table exists.
+fn mode(lane: &LaneState) -> Option<Mode> {
+    lane.synced_at.map(|_| lane.published.mode)
+}
+
+fn stale_columns(lane: &LaneState) -> Vec<&str> {
+    let stale = lane.published.columns.iter().filter(|column| column.status == ColumnStatus::Stale);
+    stale.map(|column| column.field.name.as_str()).collect()
+}
+
+fn remarks(lane: &LaneState) -> impl Iterator<Item = String> {
+    let stale = Some(stale_columns(lane).join(", ")).filter(|names| !names.is_empty());
+    let stale = stale.map(|names| format!("stale columns, which the source has dropped: {names}"));
+    let unfinished = lane.staged.as_ref().map(|staged| {
+        format!("a copy is unfinished, with {} that readers do not see yet", text::count(staged.rows, "row"))
+    });
+    stale.into_iter().chain(unfinished).map(|remark| text::safe(&format!("{}: {remark}", lane.table)).into_owned())
 }
 
 impl Standing {
@@ -99,11 +122,12 @@ impl Standing {
             self.last_run.iter().filter_map(|run| run.error.as_ref()).map(|error| format!("its error: {error}")),
         );
         lines.extend(self.schedule.as_ref().map(text::unscheduled));
-        let mut grid = Grid::new(["Table", "Copied to", "Rows", "Rejects", "As of"]).with_numbers(2..4);
+        let mut grid = Grid::new(["Table", "Copied to", "Mode", "Rows", "Rejects", "As of"]).with_numbers(3..5);
         for (lane, open) in self.tables.iter().flatten() {
             grid.row([
                 lane.source_table.to_string(),
                 lane.table.to_string(),
+                mode(lane).map(|mode| mode.to_string()).unwrap_or_default(),
                 text::number(lane.published.rows),
                 text::number(*open),
                 lane.synced_at.map_or("never".to_owned(), text::moment),
@@ -114,6 +138,7 @@ impl Standing {
         } else {
             "its tables cannot be read now"
         }));
+        lines.extend(self.tables.iter().flatten().flat_map(|(lane, _)| remarks(lane)));
         text::paragraph(&lines.join("\n"))
     }
 
@@ -122,7 +147,10 @@ impl Standing {
             json!({
                 "name": lane.source_table.to_string(),
                 "table": lane.table.to_string(),
+                "mode": mode(lane),
                 "rows": lane.published.rows,
+                "stale_columns": stale_columns(lane),
+                "unfinished_rows": lane.staged.as_ref().map(|staged| staged.rows),
                 "rejected": open,
                 "synced_at": lane.synced_at,
             })

@@ -1,12 +1,10 @@
 use serde_json::json;
-use waybill_core::{Error, Result};
-use waybill_engine::{Plan, plan};
-use waybill_project::Definition;
+use waybill_core::Error;
 
 use crate::{
     answer::{Answer, Outcome, Status},
     findings::Findings,
-    run::{self, Step},
+    run,
     session::Session,
     target::Target,
     terminal::{Grid, text},
@@ -22,14 +20,14 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: &Args) -> Outcome {
-    if args.dry_run { dry_run(session, &args.target).await } else { run::all(session, Step::Sync, &args.target).await }
+    if args.dry_run { dry_run(session, &args.target).await } else { run::sync(session, &args.target).await }
 }
 
 async fn dry_run(session: &Session, target: &Target) -> Outcome {
     let mut grid = Grid::new(["Table", "Would be copied to", "Columns", "Estimated rows"]).with_numbers(2..4);
     let (mut tables, mut findings) = (Vec::new(), Findings::default());
     for definition in target.definitions(&session.project)? {
-        let planned = plan_sync(session, &definition, target.narrowing()).await;
+        let planned = session.plan(&definition, target.narrowing()).await;
         let Ok(plan) = planned.inspect_err(|error| findings.add(&definition.name, None, error)) else {
             continue;
         };
@@ -58,11 +56,4 @@ async fn dry_run(session: &Session, target: &Target) -> Outcome {
     }
     let shown = format!("{}\n\nThis was a dry run: nothing was written.", grid.or("No table would be copied."));
     Ok(Answer::new(shown, json!({"dry_run": true, "tables": tables})).with_errors(findings.into_errors()))
-}
-
-async fn plan_sync(session: &Session, definition: &Definition, only: &[String]) -> Result<Plan> {
-    let (integration, source) = (session.project.integration(definition)?, session.source(definition)?);
-    session
-        .with_destination(&definition.destination, async |to| plan(&integration, &*source, Some(to), only).await)
-        .await
 }

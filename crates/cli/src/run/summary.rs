@@ -1,94 +1,69 @@
-//! The result of a step, as a table and as JSON.
+//! The result of a sync or one of its steps, for people. Tables that did not change are only counted.
 
-use serde_json::{Value, json};
-use waybill_core::Error;
 use waybill_engine::{Outcome, TableReport};
 
-use super::{Run, Step, rows_moved, table_status};
-use crate::{
-    answer::{Answer, Status},
-    findings::Findings,
-    terminal::{Grid, text},
-};
+use super::{Run, Step, tally};
+use crate::terminal::{Grid, text};
 
-pub(super) fn answer(step: Step, runs: &[Run]) -> Answer {
-    let tables = runs.iter().flat_map(|run| run.tables().iter().map(|table| table_json(run, table)));
-    let integrations = runs.iter().map(|run| {
-        json!({
-            "name": run.definition.name,
-            "run": run.id,
-            "status": run.status(),
-            "error": run.error().map(Error::to_string),
-            "seconds": run.elapsed.as_secs_f64(),
-        })
+pub(super) fn describe(step: Step, run: &Run<TableReport>) -> String {
+    let changes = run.tables().iter().flat_map(|table| {
+        table.changes.iter().map(|change| format!("\n  {}", text::safe(&format!("{}: {change}", table.name))))
     });
-    let data = json!({"tables": tables.collect::<Value>(), "integrations": integrations.collect::<Value>()});
-    let shown: Vec<_> = runs.iter().filter(|run| !run.tables().is_empty()).map(|run| describe(step, run)).collect();
-    let status = runs.iter().map(Run::status).max().unwrap_or_default();
-    Answer { status, ..Answer::new(shown.join("\n\n"), data).with_errors(errors(runs)) }
+    let changes = Some(changes.collect::<String>()).filter(|lines| !lines.is_empty());
+    let closing: Vec<_> = std::iter::once(total(step, run)).chain(skipped(run)).chain(rejected(run)).collect();
+    let sections = [grid(run), changes.map(|lines| format!("Schema changes:{lines}")), Some(closing.join("\n"))];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-pub(super) fn errors(runs: &[Run]) -> Vec<Error> {
-    let mut findings = Findings::default();
-    for run in runs {
-        run.result.as_ref().err().into_iter().for_each(|error| findings.add(&run.definition.name, None, error));
-        for table in run.tables() {
-            table.error().into_iter().for_each(|error| findings.add(&run.definition.name, Some(&table.name), error));
-        }
+fn grid(run: &Run<TableReport>) -> Option<String> {
+    let mut grid = Grid::new(["Table", "Copied to", "Rows read", "Time", "Result"]).with_numbers(2..4);
+    for table in run.tables().iter().filter(|table| table.rejected > 0 || !tally::is_unchanged(table)) {
+        let was_worked_on = !matches!(table.outcome, Outcome::Failed(_) | Outcome::Skipped);
+        let figure = |cell: String| if was_worked_on { cell } else { String::new() };
+        let rejects = (was_worked_on && table.rejected > 0).then(|| text::count(table.rejected, "reject"));
+        grid.row([
+            table.name.to_string(),
+            match table.outcome {
+                Outcome::Extracted => "packages".to_owned(),
+                _ => table.table.as_ref().map(ToString::to_string).unwrap_or_default(),
+            },
+            figure(text::number(table.rows)),
+            figure(text::duration(table.elapsed)),
+            rejects.into_iter().fold(tally::result(table), |result, rejects| format!("{result}, {rejects}")),
+        ]);
     }
-    findings.into_errors()
+    (grid.rows() > 0).then(|| grid.to_string())
 }
 
-fn table_json(run: &Run, table: &TableReport) -> Value {
-    json!({
-        "integration": run.definition.name,
-        "name": table.name.to_string(),
-        "table": table.table.as_ref().map(ToString::to_string),
-        "status": table_status(table),
-        "error": table.error().map(Error::to_string),
-        "rows": table.rows,
-        "loaded": if matches!(table.outcome, Outcome::Loaded { .. }) { rows_moved(table) } else { 0 },
-        "rejected": table.rejected,
-        "seconds": table.elapsed.as_secs_f64(),
+fn total(step: Step, run: &Run<TableReport>) -> String {
+    let (verb, did) = match step {
+        Step::Extract => ("Extracted", "read"),
+        Step::Load => ("Loaded", "written"),
+        _ => ("Synced", "read"),
+    };
+    let unchanged = match run.tables().iter().filter(|table| tally::is_unchanged(table)).count() {
+        0 => String::new(),
+        all if all == run.tables().len() => " Nothing had changed.".to_owned(),
+        some => format!(" {} had not changed.", text::count(some, "table")),
+    };
+    let (rows, time) = (text::count(run.ending().rows, "row"), text::duration(run.elapsed));
+    format!("{verb} {}: {rows} {did} in {time}.{unchanged}", run.share_done())
+}
+
+fn skipped(run: &Run<TableReport>) -> Option<String> {
+    let count = run.tables().iter().filter(|table| table.outcome == Outcome::Skipped).count();
+    (count > 0).then(|| {
+        let tables = text::count(count, "new table");
+        format!("`on_schema_change` keeps {tables} out. To copy one, name it in `tables`, or `resync` it with --table.")
     })
 }
 
-fn describe(step: Step, run: &Run) -> String {
-    let mut grid = Grid::new(["Table", "Copied to", "Rows", "Time", "Result"]).with_numbers(2..4);
-    for table in run.tables() {
-        let if_done = |cell: String| if table.error().is_none() { cell } else { String::new() };
-        grid.row([
-            table.name.to_string(),
-            table.table.as_ref().map_or("packages".to_owned(), ToString::to_string),
-            if_done(text::number(rows_moved(table))),
-            if_done(text::duration(table.elapsed)),
-            match (&table.outcome, table_status(table)) {
-                (_, Status::Rejects) => format!("done, {}", text::count(table.rejected, "reject")),
-                (Outcome::UpToDate, _) => "already loaded".to_owned(),
-                (_, status) => status.word().to_owned(),
-            },
-        ]);
-    }
-
-    let (ending, name) = (run.ending(), &run.definition.name);
-    let done = run.tables().iter().filter(|table| table.error().is_none()).count() as u64;
-    let share = if done == ending.tables { String::new() } else { format!("{} of ", text::number(done)) };
-    let verb = match step {
-        Step::Sync | Step::Resync => "Synced",
-        Step::Extract => "Extracted",
-        Step::Load => "Loaded",
-    };
-    let owner = if name.is_empty() { String::new() } else { format!(" of {name}") };
-    let (tables, rows) = (text::count(ending.tables, "table"), text::count(ending.rows, "row"));
-    let mut lines = format!("{grid}\n\n{verb} {share}{tables}{owner}: {rows} in {}.", text::duration(run.elapsed));
-    if ending.rejected > 0 {
-        let mut command = vec!["waybill rejects list".to_owned()];
-        command.extend((!name.is_empty()).then(|| text::shell_word(name)));
-        let destination = &run.definition.destination;
-        command.extend(
-            destination.name.is_none().then(|| format!("--to {}", text::shell_word(&destination.url.to_string()))),
-        );
-        lines += &format!("\n{} did not fit: see `{}`.", text::count(ending.rejected, "value"), command.join(" "));
-    }
-    lines
+fn rejected(run: &Run<TableReport>) -> Option<String> {
+    let count = Some(run.ending().rejected).filter(|count| *count > 0)?;
+    let (name, destination) = (&run.definition.name, &run.definition.destination);
+    let mut command = vec!["waybill rejects list".to_owned()];
+    command.extend((!name.is_empty()).then(|| text::shell_word(name)));
+    command
+        .extend(destination.name.is_none().then(|| format!("--to {}", text::shell_word(&destination.url.to_string()))));
+    Some(format!("{} did not fit: see `{}`.", text::count(count, "value"), command.join(" ")))
 }

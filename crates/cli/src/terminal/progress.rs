@@ -18,7 +18,7 @@ use waybill_core::TableId;
 use waybill_engine::{Event, Observer, Outcome, TableReport};
 
 use super::{Journal, text};
-use crate::run::rows_moved;
+use crate::run::tally;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_LOG_FLUSH: u64 = 10;
@@ -209,19 +209,20 @@ impl Observer for Board {
             Event::Finished(report) => {
                 tally.finished += 1;
                 tally.active.remove(&report.name);
-                // A failure is told once, at the end.
+                report.changes.iter().for_each(|change| self.note(&format!("{}: {change}", report.name)));
                 ending(report).iter().for_each(|ending| self.note(&format!("{}: {ending}", report.name)));
             }
         }
     }
 }
 
+/// A failure is told once, at the end, and a table that did not change is only counted.
 fn ending(report: &TableReport) -> Option<String> {
-    let amount = format!("{} in {}", text::count(rows_moved(report), "row"), text::duration(report.elapsed));
+    let (read, time) = (text::count(report.rows, "row"), text::duration(report.elapsed));
     match report.outcome {
-        Outcome::Extracted => Some(format!("extracted {amount}")),
-        Outcome::Loaded { .. } => Some(format!("loaded {amount}")),
-        Outcome::UpToDate => Some("already loaded".to_owned()),
-        Outcome::Failed(_) => None,
+        Outcome::Failed(_) | Outcome::UpToDate => None,
+        _ if tally::is_unchanged(report) => None,
+        Outcome::Skipped => Some(tally::result(report)),
+        _ => Some(format!("{} ({read} read, {time})", tally::result(report))),
     }
 }

@@ -4,6 +4,8 @@ use std::{borrow::Cow, fmt::Display, time::Duration};
 
 use indicatif::HumanCount;
 use jiff::{Timestamp, tz::TimeZone};
+use serde::Serialize;
+use serde_json::json;
 use waybill_project::Schedule;
 
 /// Whether a terminal would obey the character rather than show it.
@@ -48,6 +50,17 @@ pub fn number(count: u64) -> String {
 pub fn count(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// `3 added, 1 deleted`, without those that are zero. `None` if all are.
+pub fn counts(counts: &[(u64, &str)]) -> Option<String> {
+    let some = counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{} {word}", number(*count)));
+    Some(some.collect::<Vec<_>>().join(", ")).filter(|all| !all.is_empty())
+}
+
+/// The word that JSON has for one of a few choices.
+pub fn word(choice: impl Serialize) -> String {
+    json!(choice).as_str().unwrap_or_default().to_owned()
 }
 
 /// `a, b, c and 4 more`.

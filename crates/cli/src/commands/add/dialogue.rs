@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use console::{Term, measure_text_width, style};
 use dialoguer::{Confirm, Input, MultiSelect, Select, theme::ColorfulTheme};
-use waybill_core::{Error, Result, Table, TableKind};
+use waybill_core::{Error, Result, Shape, Table, TableKind};
+use waybill_engine::{Plan, PlannedTable};
 use waybill_project::{Draft, Problems, Warehouse};
 
 use super::{Args, Proposal, chosen_tables};
@@ -15,6 +16,19 @@ use crate::{
 
 const LIST_LINES: usize = 12;
 const HOW_TO_TICK: &str = "Space ticks, A ticks all, Enter goes on";
+
+/// Something that can be done with a field in place of copying it as it is.
+struct Treatment {
+    key: &'static str,
+    verb: &'static str,
+    participle: &'static str,
+    /// Whether it can be done with all of a table's fields.
+    allows_all: bool,
+}
+
+const LEAVING_OUT: Treatment =
+    Treatment { key: "exclude", verb: "leave out", participle: "left out", allows_all: false };
+const HASHING: Treatment = Treatment { key: "hash", verb: "hash", participle: "hashed", allows_all: true };
 
 pub(super) async fn hold(session: &Session, args: &Args, destination: Warehouse) -> Result<Proposal, Problems> {
     let address = |text: &str| session.project.address(text);
@@ -46,17 +60,32 @@ pub(super) async fn hold(session: &Session, args: &Args, destination: Warehouse)
         heading(2, "Tables");
         ask_tables(&tables)?.iter().for_each(|pattern| proposal.draft.push(None, "tables", pattern));
     }
-    if args.keys.exclude.is_empty() && !tables.is_empty() {
-        heading(3, "Fields to leave out");
-        let chosen = chosen_tables(proposal.plan(session).await?)?;
-        for (table, columns) in ask_fields(&chosen)? {
+    let treatments = [(&args.keys.exclude, LEAVING_OUT), (&args.keys.hash, HASHING)];
+    let open: Vec<_> = treatments.into_iter().filter(|(flags, _)| flags.is_empty() && !tables.is_empty()).collect();
+    if !open.is_empty() {
+        heading(3, "Fields to leave out or hash");
+    }
+    for (_, treatment) in open {
+        let chosen = open_to_choice(proposal.plan(session).await?)?;
+        for (table, columns) in ask_fields(&chosen, &treatment)? {
             let table = &chosen[table];
             let name = table.id.to_string();
-            columns.iter().for_each(|at| proposal.draft.push(Some(&name), "exclude", &table.columns[*at].name));
+            columns.iter().for_each(|at| proposal.draft.push(Some(&name), treatment.key, &table.columns[*at].name));
         }
     }
     terminal::print_line("");
     Ok(proposal)
+}
+
+/// The chosen tables, each with only the columns that are copied as they are, and are no cursor.
+fn open_to_choice(mut plan: Plan) -> Result<Vec<Table>, Problems> {
+    for PlannedTable { table, shape, .. } in &mut plan.tables {
+        if let Some(Shape { columns, hashed, cursor, .. }) = shape {
+            columns.retain(|column| !hashed.contains(&column.name) && !cursor.contains(&column.name));
+            table.columns = std::mem::take(columns);
+        }
+    }
+    chosen_tables(plan)
 }
 
 fn heading(step: u8, title: &str) {
@@ -163,30 +192,32 @@ fn ask_tables(tables: &[Table]) -> Result<Vec<String>> {
     Ok(std::iter::once("*".to_owned()).chain(exceptions).collect())
 }
 
-/// For the places of some tables, the places of the columns to leave out.
-fn ask_fields(tables: &[Table]) -> Result<BTreeMap<usize, Vec<usize>>> {
-    let theme = ColorfulTheme::default();
-    let mut left_out: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+/// For the places of some tables, the places of the columns that get the treatment.
+fn ask_fields(tables: &[Table], treatment: &Treatment) -> Result<BTreeMap<usize, Vec<usize>>> {
+    let (theme, Treatment { verb, participle, allows_all, .. }) = (ColorfulTheme::default(), treatment);
+    let mut treated: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     loop {
         let label = |(at, table): (usize, &Table)| {
-            let names = left_out.get(&at).into_iter().flatten().map(|column| &table.columns[*column].name);
+            let names = treated.get(&at).into_iter().flatten().map(|column| &table.columns[*column].name);
             let names = text::some_of(&names.collect::<Vec<_>>());
-            let label = if names.is_empty() { table.id.to_string() } else { format!("{} (without {names})", table.id) };
+            let label =
+                if names.is_empty() { table.id.to_string() } else { format!("{} ({participle}: {names})", table.id) };
             text::safe(&label).into_owned()
         };
         let items = std::iter::once("Done".to_owned()).chain(tables.iter().enumerate().map(label));
-        let prompt = Select::with_theme(&theme).with_prompt("Pick a table to leave fields out of").items(items);
+        let prompt = Select::with_theme(&theme).with_prompt(format!("Pick a table with fields to {verb}")).items(items);
         let picked = answered(prompt.default(0).max_length(LIST_LINES).report(false).interact())?;
         let Some(at) = picked.checked_sub(1) else { break };
-        let (table, before) = (&tables[at], left_out.remove(&at).unwrap_or_default());
+        let (table, before) = (&tables[at], treated.remove(&at).unwrap_or_default());
         let columns = table.columns.iter().enumerate();
         let items: Vec<_> =
             columns.map(|(at, column)| (format!("{} ({})", column.name, column.ty), before.contains(&at))).collect();
         if !items.is_empty() {
-            left_out.insert(at, tick(&format!("Leave out of {}", table.id), &items, |count| count < items.len())?);
+            let question = format!("Fields of {} to {verb}", table.id);
+            treated.insert(at, tick(&question, &items, |count| *allows_all || count < items.len())?);
         }
     }
-    let count = text::count(left_out.values().map(Vec::len).sum::<usize>(), "field");
-    terminal::print_line(&format!("{} Leaving out {count}", style("✔").for_stderr().green()));
-    Ok(left_out)
+    let count = text::count(treated.values().map(Vec::len).sum::<usize>(), "field");
+    terminal::print_line(&format!("{} {count} {participle}", style("✔").for_stderr().green()));
+    Ok(treated)
 }

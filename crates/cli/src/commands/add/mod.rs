@@ -10,6 +10,7 @@ use waybill_project::{Address, Definition, Draft, Problems, Project, Warehouse};
 use crate::{
     answer::{Answer, Outcome},
     findings::Findings,
+    notes,
     session::Session,
     target::{self, Keys},
     terminal::text,
@@ -102,7 +103,9 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
                 .into());
         }
     };
-    let chosen = chosen_tables(proposal.plan(session).await?)?;
+    let plan = proposal.plan(session).await?;
+    let ignored = notes::ignored_dates(&plan.tables);
+    let chosen = chosen_tables(plan)?;
     let Proposal { name, source, destination, draft } = proposal;
     let added = project.add(&name, &source, &destination, &draft)?;
 
@@ -115,9 +118,7 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
             .map(|variable| format!("Its password is in .env as {variable}, and git ignores that file.")),
     );
     lines.extend(settings.schedule.iter().map(|schedule| format!("Note that {}.", text::unscheduled(schedule))));
-    lines.extend(
-        settings.since.map(|_| "Note that `since` has no effect, because no table is read by date.".to_owned()),
-    );
+    lines.extend(ignored.iter().map(|note| format!("Note that {}.", text::safe(note))));
     lines.push(format!("Next: waybill sync {}", text::shell_word(&name)));
     let tables: Vec<_> = chosen.iter().map(|table| json!({"name": table.id.to_string()})).collect();
     Ok(Answer::new(lines.join("\n"), json!({"integration": name, "tables": tables, "variables": added.variables})))

@@ -11,7 +11,7 @@ use waybill_project::Project;
 
 use crate::{
     answer::{Answer, Outcome, Status},
-    run::{self, Step},
+    run,
     session::Session,
     target::{self, Target},
     terminal::{Grid, text},
@@ -51,7 +51,7 @@ pub async fn run(session: &Session) -> Outcome {
     let folder = session.project.dir().join(FOLDER);
     set_up(&folder)?;
     let session = session.moved_to(Project::open(&folder, None)?);
-    let synced = run::all(&session, Step::Sync, &Target::default()).await?;
+    let synced = run::sync(&session, &Target::default()).await?;
     if synced.status > Status::Rejects {
         return Ok(synced);
     }

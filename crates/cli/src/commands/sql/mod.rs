@@ -86,7 +86,9 @@ pub async fn run(session: &Session, args: &Args) -> Outcome {
             .into());
     }
     if args.query.trim().is_empty() {
-        return Err(Error::usage("the query is empty").with_remedy("Try `waybill sql 'SHOW TABLES'`.").into());
+        return Err(Error::usage("the query is empty")
+            .with_remedy("Try `waybill sql 'SELECT table_name FROM information_schema.tables'`.")
+            .into());
     }
     let printer: Box<dyn Printer> = match args.format {
         _ if session.as_json => Box::new(json::Json::default()),
