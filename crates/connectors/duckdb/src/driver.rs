@@ -26,6 +26,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     folding: Folding::Preserve,
     // DuckDB has no limit of its own; this one keeps names usable in the tools around it.
     max_name_bytes: 255,
+    reserved_columns: &[],
     max_value_bytes: u32::MAX as usize,
     has_type: |_| true,
     infinite_times: true,

@@ -42,6 +42,8 @@ pub struct Capabilities {
     pub folding: Folding,
     /// Its longest table or column name. At least 30.
     pub max_name_bytes: usize,
+    /// The names that no column can have, even in quotes.
+    pub reserved_columns: &'static [&'static str],
     /// Its longest text, JSON or binary value.
     pub max_value_bytes: usize,
     /// Whether it has a type. One that it lacks is stored as text.

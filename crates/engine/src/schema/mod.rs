@@ -95,6 +95,12 @@ impl<'a> Designer<'a> {
         incarnation.is_some() && self.setting.published.is_some_and(|published| published.incarnation == *incarnation)
     }
 
+    /// The names that no column has, and that none may take.
+    fn barred_names(&self) -> impl Iterator<Item = &str> {
+        let freed = self.evolution.renamed.iter().map(|(from, _)| from.as_str());
+        freed.chain(self.setting.capabilities.reserved_columns.iter().copied())
+    }
+
     /// A column that takes the name of another, as when two are swapped, counts as that other one with new values.
     fn follow_renames(&mut self) {
         let all = || self.package.shape.columns.iter().chain(&self.package.shape.withheld);
@@ -109,8 +115,8 @@ impl<'a> Designer<'a> {
         for (at, column) in renames {
             let others =
                 self.columns.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, old)| &*old.field.name);
-            let freed = self.evolution.renamed.iter().map(|(from, _)| from.as_str());
-            let name = assign(&[vec![&column.name]], others.chain(freed), self.setting.capabilities).concat();
+            let name =
+                assign(&[vec![&column.name]], others.chain(self.barred_names()), self.setting.capabilities).concat();
             let old = &mut self.columns[at];
             old.source = column.name.clone();
             if name.eq_ignore_ascii_case(&old.field.name) {
@@ -132,9 +138,11 @@ impl<'a> Designer<'a> {
             let known: HashSet<_> = self.columns.iter().map(|old| old.source.as_str()).collect();
             let new: Vec<_> = columns.iter().filter(|column| !known.contains(&*column.name)).collect();
             let wanted: Vec<_> = new.iter().map(|column| vec![column.name.as_str()]).collect();
-            let freed = self.evolution.renamed.iter().map(|(from, _)| from.as_str());
-            let names =
-                assign(&wanted, self.columns.iter().map(|old| old.field.name.as_str()).chain(freed), capabilities);
+            let names = assign(
+                &wanted,
+                self.columns.iter().map(|old| old.field.name.as_str()).chain(self.barred_names()),
+                capabilities,
+            );
             for (column, name) in new.into_iter().zip(names) {
                 if is_copied {
                     self.drift.push(SchemaChange::ColumnAdded { column: name.clone() });

@@ -73,8 +73,15 @@ impl<'a> Publication<'a> {
     pub(super) fn needs_new_index(&self) -> bool {
         let (commit, layout) = (&self.load.commit, self.layout());
         let Some(before) = self.load.before.as_ref().filter(|_| self.was_published()) else { return true };
+        // An index serves only the expressions that it was made on.
+        let entry = |column: &Field| self.ledger.dialect().comparable("key", column);
+        let was_entered_so = |new: &Field| {
+            let mut old = before.published.columns.iter().map(|column| &column.field);
+            old.any(|old| commit.evolution.new_name(&old.name) == &new.name && entry(old) == entry(new))
+        };
         let is_same = before.published.key.iter().map(|name| commit.evolution.new_name(name)).eq(&layout.key)
             && before.published.mode == layout.mode
+            && self.indexed().into_iter().all(was_entered_so)
             && !layout.key.iter().any(|name| commit.evolution.voided.contains(name));
         commit.operation == Operation::ReplaceTable && (!is_same || layout.key.is_empty())
     }

@@ -204,7 +204,10 @@ impl<'a> Publication<'a> {
         };
         let replaces = commit.operation == Operation::ReplaceTable;
         if replaces {
-            afterwards.extend(dialect.analyze(&state.table, &self.indexed_names()));
+            // The planner's statistics hold a sample of the values that a hashed column had.
+            let hashed = commit.evolution.masked.iter().filter(|name| !commit.evolution.withheld.contains(name));
+            let columns: Vec<_> = hashed.map(String::as_str).chain(self.indexed_names()).collect();
+            afterwards.extend(dialect.analyze(&state.table, &columns));
         }
         ledger.session.execute_all(afterwards).await?;
 

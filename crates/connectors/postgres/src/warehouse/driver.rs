@@ -19,6 +19,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 4;
 const CAPABILITIES: Capabilities = Capabilities {
     folding: Folding::Lower,
     max_name_bytes: 63,
+    reserved_columns: &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"],
     // The server must hold a whole row in less than 2³⁰ bytes, so some are left for the other columns.
     max_value_bytes: 1_000_000_000,
     has_type: |_| true,
