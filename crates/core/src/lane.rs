@@ -157,6 +157,8 @@ pub struct Published {
     pub rows: u64,
     /// Whether `_wb_rejects` may hold any of its values.
     pub has_rejects: bool,
+    /// The [`Staged::epoch`] of its last commit, whose staging tables a crash may have left.
+    pub epoch: u64,
 }
 
 /// What has gathered out of readers' sight.

@@ -53,7 +53,7 @@ async fn atomically(ledger: Ledger<'_>, lanes: &mut [Lane<'_>]) -> Result<()> {
         }
     }
     news.record(ledger).await?;
-    news.prune(ledger).await?;
+    ledger.prune_digests(&news.later_digests).await?;
     let recounted = foreseen.iter().zip(lanes.iter()).filter(|(foreseen, lane)| *foreseen != lane.state());
     ledger.move_lanes(&recounted.map(|(foreseen, lane)| (Some(foreseen), lane.state())).collect::<Vec<_>>()).await?;
     fault::point("load.before_commit")?;
@@ -75,7 +75,7 @@ async fn repeatably(ledger: Ledger<'_>, lanes: &mut [Lane<'_>]) -> Result<()> {
             fault::point("load.before_commit")?;
             ledger.move_lanes(&[(before.as_ref(), lane.state())]).await?;
             // Only now, since taking the step again would need all this.
-            news.prune(ledger).await?;
+            ledger.prune_digests(&news.later_digests).await?;
             let staging = before.as_ref().and_then(|before| Staging::of(ledger, before));
             if let (Action::Publish, Some(staging)) = (&step.action, staging) {
                 staging.discard().await?;
@@ -100,11 +100,7 @@ impl News<'_> {
         let digests =
             self.cargo.iter().flat_map(|(state, cargo)| cargo.digests.iter().map(move |record| (*state, record)));
         ledger.add_digests(&digests.collect::<Vec<_>>()).await?;
-        ledger.add_origins(&self.cargo).await
-    }
-
-    async fn prune(&self, ledger: Ledger<'_>) -> Result<()> {
-        ledger.prune_digests(&self.later_digests).await?;
+        ledger.add_origins(&self.cargo).await?;
         ledger.delete_origins(&self.unused_origins).await
     }
 }
@@ -194,6 +190,9 @@ impl<'a> Lane<'a> {
     /// Discards a commit that was never published.
     async fn abandon(&self, after: &LaneState, news: &mut News<'a>) -> Result<()> {
         let Some(before) = &self.load.before else { return Ok(()) };
+        if !self.ledger.dialect().has_transactions() && self.load.begins() {
+            Staging::of_published(self.ledger, before).discard().await?;
+        }
         if let Some(staging) = Staging::of(self.ledger, before) {
             staging.discard().await?;
             let (since, now) = (staging.contents.epoch, after.position.epoch);

@@ -24,6 +24,11 @@ impl<'a> Staging<'a> {
         Some(Self { ledger, lane, contents: lane.staged.clone()?, is_in_place: false })
     }
 
+    /// Those of the lane's last commit, which should be gone.
+    pub fn of_published(ledger: Ledger<'a>, lane: &'a LaneState) -> Self {
+        Self { ledger, lane, contents: Staged { epoch: lane.published.epoch, ..Staged::default() }, is_in_place: false }
+    }
+
     pub fn rows(&self) -> TableName {
         if self.is_in_place { self.lane.table.clone() } else { self.table("stage") }
     }

@@ -87,9 +87,11 @@ impl StepMaker<'_> {
 
         if last.last {
             let forgets = last.operation == Operation::ReplaceTable && last.mode == Mode::Mirror;
-            let brings_rejects = state.staged.take().is_some_and(|staged| staged.has_rejects) && !last.is_empty();
-            state.published =
-                Published { has_rejects: brings_rejects || (state.published.has_rejects && !forgets), ..published };
+            let staged = state.staged.take().filter(|_| !last.is_empty());
+            let epoch = staged.as_ref().map_or(state.published.epoch, |staged| staged.epoch);
+            let has_rejects =
+                staged.is_some_and(|staged| staged.has_rejects) || (state.published.has_rejects && !forgets);
+            state.published = Published { has_rejects, epoch, ..published };
             (state.source, state.synced_at) = (last.source.clone(), Some(last.read_at));
             (state.position, state.progress) = (goal, last.progress.clone());
             step(if last.is_empty() { Action::Note } else { Action::Publish }, &state, 0);

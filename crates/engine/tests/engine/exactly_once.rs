@@ -13,7 +13,7 @@ async fn a_repeated_load_does_nothing() {
     let mut project = Project::new();
     project.source.set("t", Rows::ids([1, 2, 3]));
     project.extract().await;
-    assert_eq!(project.load().await, [Outcome::Loaded { rows: 3 }]);
+    assert!(matches!(project.load().await[..], [Outcome::Loaded { rows: 3, .. }]));
     let first = project.query("FROM shop_t ORDER BY id").await;
     std::fs::remove_file(project.pipeline.store.root().join("loaded.json")).unwrap();
     assert_eq!(project.load().await, [Outcome::UpToDate]);
@@ -69,7 +69,8 @@ async fn one_table_failing_to_read_or_to_load_does_not_stop_the_others() {
     }
     project.extract().await;
     let outcomes = project.load().await;
-    let [Outcome::Loaded { rows: 2 }, Outcome::Failed(error), Outcome::Loaded { rows: 2 }] = &outcomes[..] else {
+    let [Outcome::Loaded { rows: 2, .. }, Outcome::Failed(error), Outcome::Loaded { rows: 2, .. }] = &outcomes[..]
+    else {
         panic!("{outcomes:?}");
     };
     assert!(error.message().contains("unique index") && !error.to_string().contains("hunter2"), "{error}");

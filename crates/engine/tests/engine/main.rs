@@ -3,6 +3,9 @@
 
 mod exactly_once;
 mod fitting;
+mod incremental;
+mod masking;
+mod modes;
 mod naming;
 mod packages;
 mod plain_warehouse;

@@ -117,7 +117,7 @@ async fn a_load_does_not_publish_a_part_of_a_table_once_all_of_it_is_wanted() {
         project.pipeline.integration.selection.defaults = TableSettings::default();
         assert!(failure(project.load().await).contains("extracted with other settings"));
         project.options.as_extracted = true;
-        assert_eq!(project.load().await, [Outcome::Loaded { rows: 1 }]);
+        assert!(matches!(project.load().await[..], [Outcome::Loaded { rows: 1, .. }]));
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use arrow::{
-    array::{Array, AsArray},
+    array::{Array, AsArray, StringArray},
     compute::cast,
     datatypes::{DataType, Int64Type},
 };
@@ -18,9 +18,10 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use rusqlite::{Connection, params_from_iter, types::Value};
 use waybill_core::{
     Context, Error, LogicalType, Result, TableName,
-    destination::{Capabilities, Folding, QuerySink},
+    destination::{Capabilities, Field, Folding, QuerySink},
+    source::{Batch, Sink},
 };
-use waybill_sql::{Access, Dialect, Driver, LiveColumn, LiveTable, Session};
+use waybill_sql::{Access, Dialect, Driver, LiveColumn, LiveTable, Scan, Session};
 
 pub const MAX_VALUE_BYTES: usize = 64;
 
@@ -32,6 +33,9 @@ const CAPABILITIES: Capabilities = Capabilities {
         matches!(ty, LogicalType::Boolean | LogicalType::Int64 | LogicalType::Text | LogicalType::TimestampTz)
     },
     infinite_times: false,
+    nul_in_text: false,
+    natives: None,
+    reserved_columns: &[],
 };
 
 /// Called after each write has taken effect. An error is what the caller gets in place of the reply.
@@ -81,15 +85,13 @@ impl Dialect for PlainWarehouse {
         vec![format!("CREATE TABLE {} ({} DEFAULT {})", self.table(table), columns.join(", "), self.text(comment))]
     }
 
-    fn change_type(&self, table: &TableName, column: &str, sql_type: &str) -> Vec<String> {
-        let (table, column) = (self.table(table), self.name(column));
-        vec![format!("ALTER TABLE {table} DROP {column}; ALTER TABLE {table} ADD {column} {sql_type}")]
-    }
-
-    /// One request, like other warehouses' `INSERT OVERWRITE`.
-    fn overwrite(&self, table: &TableName, from: &TableName, columns: &str) -> Vec<String> {
-        let (table, from) = (self.table(table), self.table(from));
-        vec![format!("DELETE FROM {table}; INSERT INTO {table} ({columns}) SELECT {columns} FROM {from}")]
+    /// One request, since SQLite has no such statement.
+    fn change_type(&self, table: &TableName, column: &Field, value: &str) -> Vec<String> {
+        let (table, name, sql_type) = (self.table(table), self.name(&column.name), self.column_type(column));
+        vec![format!(
+            "ALTER TABLE {table} ADD retyped {sql_type}; UPDATE {table} SET retyped = {value}; \
+             ALTER TABLE {table} DROP {name}; ALTER TABLE {table} RENAME retyped TO {name}"
+        )]
     }
 }
 
@@ -101,6 +103,22 @@ impl Session for PlainWarehouse {
 
     async fn execute(&self, sql: &str) -> Result<u64> {
         self.write(|connection| connection.execute_batch(sql).map(|()| connection.changes()))
+    }
+
+    /// One request, like other warehouses' scripts.
+    async fn change_rows(&self, statements: Vec<String>) -> Result<Vec<u64>> {
+        self.write(|connection| {
+            statements.iter().map(|sql| connection.execute(sql, []).map(|rows| rows as u64)).collect()
+        })
+    }
+
+    async fn scan(&self, Scan { table, columns, scope, condition }: Scan<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let names: String = columns.iter().map(|column| format!(", {}", self.name(&column.name))).collect();
+        let rows = self.rows(&format!("SELECT {scope}{names} FROM {} WHERE {condition}", self.table(table))).await?;
+        let texts = |at: usize| rows.iter().map(|row| row[at].clone()).collect::<StringArray>();
+        let scopes = Some(cast(&texts(0), &DataType::Int64).unwrap().as_primitive().clone());
+        let columns = (1..).zip(columns).map(|(at, column)| cast(&texts(at), &column.ty.arrow()).unwrap()).collect();
+        sink.write(Batch { columns, rows: rows.len(), scopes, odd_values: Vec::new() }).await
     }
 
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
@@ -133,14 +151,18 @@ impl Session for PlainWarehouse {
     }
 
     /// Each file is a write of its own, so a load can stop halfway.
-    async fn load(&self, table: &TableName, columns: &[(String, LogicalType)], files: &[PathBuf]) -> Result<()> {
+    async fn load(&self, table: &TableName, columns: &[Field], files: &[PathBuf], _: bool) -> Result<()> {
         let insert = format!("INSERT INTO {} VALUES ({})", self.table(table), vec!["?"; columns.len()].join(", "));
         for file in files {
             let batches = ParquetRecordBatchReaderBuilder::try_new(File::open(file).unwrap()).unwrap().build().unwrap();
             let mut rows = Vec::new();
             for batch in batches.map(Result::unwrap) {
                 let types = batch.columns().iter().map(|array| array.data_type().clone());
-                assert!(types.eq(columns.iter().map(|(_, ty)| ty.arrow())), "{:?} is not {columns:?}", batch.schema());
+                assert!(
+                    types.eq(columns.iter().map(|column| column.ty.arrow())),
+                    "{:?} is not {columns:?}",
+                    batch.schema()
+                );
                 for row in 0..batch.num_rows() {
                     rows.push(batch.columns().iter().map(|array| value(array, row)).collect::<Result<Vec<_>>>()?);
                 }

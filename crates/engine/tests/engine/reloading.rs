@@ -90,13 +90,14 @@ async fn columns_that_the_source_dropped_or_a_user_added_keep_their_values() {
 }
 
 #[tokio::test]
-async fn a_users_column_in_a_keyless_table_stops_the_reload() {
+async fn a_users_column_in_a_keyless_table_stays_with_its_row() {
     let project = Project::new();
-    project.source.set("t", Rows::default().with_text("v", &["a"]));
+    project.source.set("t", Rows::default().with_text("v", &["a", "b"]));
     project.sync().await;
-    project.query("ALTER TABLE shop_t ADD COLUMN mine TEXT; UPDATE shop_t SET mine = 'work'").await;
-    assert!(only_error(&project.try_sync().await.unwrap()).message().contains("`mine`"));
-    assert_eq!(project.query("SELECT v, mine FROM shop_t").await, ["a|work"]);
+    project.query("ALTER TABLE shop_t ADD COLUMN mine TEXT; UPDATE shop_t SET mine = upper(v)").await;
+    project.source.set("t", Rows::default().with_text("v", &["c", "a"]));
+    project.sync().await;
+    assert_eq!(project.query("SELECT v, mine FROM shop_t ORDER BY v").await, ["a|A", "c|NULL"]);
 }
 
 #[tokio::test]
@@ -215,13 +216,14 @@ async fn a_users_column_follows_a_key_that_changes_type_and_gives_new_rows_its_d
 }
 
 #[tokio::test]
-async fn a_key_that_repeats_does_not_mix_up_a_users_values() {
+async fn rows_that_a_user_copied_do_not_mix_up_their_values() {
     let project = Project::new();
-    project.source.set("t", Rows::ids([1, 1]).with_text("v", &["a", "b"]));
+    project.source.set("t", Rows::ids([1]).with_text("v", &["a"]));
     project.sync().await;
-    project.query("ALTER TABLE shop_t ADD COLUMN mine TEXT; UPDATE shop_t SET mine = v").await;
-    assert!(only_error(&project.try_sync().await.unwrap()).message().contains("no unique key"));
-    assert_eq!(project.query("SELECT mine FROM shop_t ORDER BY v").await, ["a", "b"]);
+    project.query("ALTER TABLE shop_t ADD mine TEXT DEFAULT 'work'").await;
+    project.query("INSERT INTO shop_t (id, v, mine) VALUES (1, 'b', 'stray')").await;
+    project.sync().await;
+    assert_eq!(project.query("SELECT id, v, mine FROM shop_t").await, ["1|a|work"]);
 }
 
 #[tokio::test]

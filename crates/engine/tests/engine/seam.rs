@@ -20,7 +20,7 @@ use crate::{
     support::{Project, Rows},
 };
 
-fn project() -> (Project, PlainWarehouse) {
+pub fn project() -> (Project, PlainWarehouse) {
     let warehouse = PlainWarehouse::new();
     (Project::with_destination(Arc::new(SqlDestination::new(warehouse.clone(), None))), warehouse)
 }
@@ -148,7 +148,7 @@ async fn a_load_that_is_cut_short_after_any_write_can_be_run_again() {
 
             let again = project.load().await;
             let case = format!("reload: {is_reload}, cut after write {cut_after}");
-            assert!(matches!(again[..], [Outcome::Loaded { rows: 3 } | Outcome::UpToDate]), "{case}: {again:?}");
+            assert!(matches!(again[..], [Outcome::Loaded { rows: 3, .. } | Outcome::UpToDate]), "{case}: {again:?}");
             assert_eq!(
                 project.query("SELECT id, note FROM shop_t ORDER BY id").await,
                 ["1|new", "2|NULL", "3|NULL"],
@@ -164,7 +164,7 @@ async fn a_load_that_is_cut_short_after_any_write_can_be_run_again() {
 
             project.sync().await;
             let tables = project.query("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY 1").await;
-            assert_eq!(tables, ["SHOP_T", "_WB_ORIGINS", "_WB_REJECTS", "_WB_STATE"], "{case}");
+            assert_eq!(tables, ["SHOP_T", "_WB_DIGESTS", "_WB_ORIGINS", "_WB_REJECTS", "_WB_STATE"], "{case}");
         }
     }
 }

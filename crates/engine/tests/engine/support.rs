@@ -3,7 +3,11 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
@@ -14,10 +18,11 @@ use waybill_core::{
     Column, Destination, Endpoint, Error, LogicalType, Result, Shape, Source, SourceIdentity, Table, TableId,
     TableKind,
     destination::{QuerySink, ValueKind},
-    settings::Integration,
-    source::{Batch, Catalog, OddValue, ReadRequest, Reading, Sink},
+    settings::{Integration, TableSettings},
+    source::{Batch, Catalog, Checkpoint, Continuity, Digests, OddValue, ReadRequest, Reading, Scope, Sink, Wanted},
+    text::fingerprint,
 };
-use waybill_engine::{Outcome, Pipeline, Report, RunOptions};
+use waybill_engine::{Comparison, HashKey, Outcome, Pipeline, Report, RunOptions};
 use waybill_package::PackageStore;
 
 /// A table's contents. Its key is the column `id`, if it has one. Each row is a slice of its own.
@@ -47,16 +52,21 @@ impl Rows {
             name: name.clone(),
             ty: *ty,
             source_type: ty.to_string(),
+            native: None,
         };
         let columns: Vec<_> = self.columns.iter().zip(1..).map(column).collect();
         let key = columns.iter().map(|column| column.name.clone()).filter(|name| name == "id").collect();
-        Table { id: id.clone(), kind: TableKind::Table, columns, key, estimated_rows: None }
+        Table { id: id.clone(), kind: TableKind::Table, incarnation: None, columns, key, estimated_rows: None }
     }
 }
 
 #[derive(Default)]
 pub struct ScriptedSource {
     pub address: Mutex<String>,
+    /// Whether each row is a scope, by its place, with a digest.
+    pub has_scopes: AtomicBool,
+    /// How long each row takes to read.
+    pub pace: Mutex<Duration>,
     /// `open TABLE` and `read TABLE`, as they happen.
     pub calls: Arc<Mutex<Vec<String>>>,
     tables: Mutex<BTreeMap<TableId, Rows>>,
@@ -91,12 +101,15 @@ impl Source for ScriptedSource {
         Ok(Vec::new())
     }
 
-    async fn open(&self, request: &ReadRequest) -> Result<Box<dyn Reading>> {
+    async fn open(&self, request: &ReadRequest, _: Option<&Checkpoint>) -> Result<Box<dyn Reading>> {
         let rows = self.tables.lock().unwrap()[&request.table].clone();
         let fault = self.faults.lock().unwrap().get_mut(&request.table).and_then(VecDeque::pop_front);
         let (table, calls) = (request.table.clone(), self.calls.clone());
         calls.lock().unwrap().push(format!("open {table}"));
-        Ok(Box::new(ScriptedReading { shape: request.settings.shape(&rows.table(&table))?, table, calls, rows, fault }))
+        let (shape, has_scopes) =
+            (request.settings.shape(&rows.table(&table))?, self.has_scopes.load(Ordering::Relaxed));
+        let pace = *self.pace.lock().unwrap();
+        Ok(Box::new(ScriptedReading { shape, table, calls, rows, fault, has_scopes, pace, chosen: Vec::new() }))
     }
 
     fn concurrency(&self) -> usize {
@@ -110,6 +123,29 @@ struct ScriptedReading {
     shape: Shape,
     rows: Rows,
     fault: Option<Error>,
+    has_scopes: bool,
+    pace: Duration,
+    /// The row of each slice.
+    chosen: Vec<usize>,
+}
+
+impl ScriptedReading {
+    fn batch(&self, row: usize) -> Batch {
+        let columns = self.shape.columns.iter().map(|column| self.rows.columns[column.id as usize - 1].2.slice(row, 1));
+        let odd_values = self.rows.odd_values.iter().filter(|odd| odd.row == row);
+        let odd_values = odd_values.map(|odd| OddValue { row: 0, ..odd.clone() }).collect();
+        let scopes = self.has_scopes.then(|| Int64Array::from(vec![row as Scope + 1]));
+        Batch { columns: columns.collect(), rows: 1, scopes, odd_values }
+    }
+
+    fn digests_of(&self, rows: impl Iterator<Item = usize>) -> Digests {
+        let digest = |row| u128::from_str_radix(&fingerprint(&[&format!("{:?}", self.batch(row))], 32), 16).unwrap();
+        rows.filter(|_| self.has_scopes).map(|row| (row as Scope + 1, digest(row))).collect()
+    }
+
+    fn all_rows(&self) -> std::ops::Range<usize> {
+        0..self.rows.columns[0].2.len()
+    }
 }
 
 #[async_trait]
@@ -122,23 +158,40 @@ impl Reading for ScriptedReading {
         None
     }
 
-    fn slices(&self) -> usize {
-        self.rows.columns[0].2.len()
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::default()
     }
 
-    async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<()> {
+    fn continuity(&self) -> Continuity {
+        Continuity { digests: self.has_scopes, recent: false }
+    }
+
+    async fn digests(&self) -> Result<Digests> {
+        Ok(self.digests_of(self.all_rows()))
+    }
+
+    async fn choose(&mut self, wanted: Wanted) -> Result<usize> {
+        self.chosen = match wanted {
+            Wanted::Scopes(scopes) => scopes.into_iter().map(|scope| scope as usize - 1).collect(),
+            _ => self.all_rows().collect(),
+        };
+        Ok(self.chosen.len())
+    }
+
+    async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<Digests> {
         self.calls.lock().unwrap().push(format!("read {}", self.table));
-        if let Some(fault) = self.fault.clone().filter(|_| slice + 1 == self.slices()) {
+        if !self.pace.is_zero() {
+            tokio::time::sleep(self.pace).await;
+        }
+        if let Some(fault) = self.fault.clone().filter(|_| slice + 1 == self.chosen.len()) {
             // The other rows get time to reach the warehouse's staging table.
-            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
             return Err(fault);
         }
-        let columns =
-            self.shape.columns.iter().map(|column| self.rows.columns[column.id as usize - 1].2.slice(slice, 1));
-        let odd_values = self.rows.odd_values.iter().filter(|odd| odd.row == slice);
-        let odd_values = odd_values.map(|odd| OddValue { row: 0, ..odd.clone() }).collect();
-        sink.origin(format!("row {slice}"));
-        sink.write(Batch { columns: columns.collect(), rows: 1, odd_values }).await
+        let row = self.chosen[slice];
+        sink.origin(format!("row {row}"));
+        sink.write(self.batch(row)).await?;
+        Ok(self.digests_of(row..row + 1))
     }
 }
 
@@ -174,10 +227,28 @@ impl Project {
             store: Arc::new(PackageStore::new(folder.path().join("packages"))),
             run: "run-1".to_owned(),
             disk_budget: AMPLE_BUDGET,
+            hash_key: Some(HashKey::new(&"a key".into())),
             observer: Arc::new(()),
             cancel: CancellationToken::new(),
         };
         Self { _folder: folder, source: Arc::default(), destination, pipeline, options: RunOptions::default() }
+    }
+
+    /// Its source has digests from now on.
+    pub fn with_scopes(self) -> Self {
+        self.source.has_scopes.store(true, Ordering::Relaxed);
+        self
+    }
+
+    /// The settings of all its tables.
+    pub fn settings(&mut self) -> &mut TableSettings {
+        &mut self.pipeline.integration.selection.defaults
+    }
+
+    pub async fn verify(&self, repairs: bool) -> Comparison {
+        let verdicts =
+            self.pipeline.verify(&(self.source.clone() as _), &*self.destination, &self.options, repairs).await;
+        verdicts.unwrap().remove(0).result.unwrap()
     }
 
     pub async fn try_sync(&self) -> Result<Report> {
@@ -194,7 +265,8 @@ impl Project {
     /// Extracts with every row in a package of its own, and keeps them all.
     pub async fn extract(&mut self) {
         self.pipeline.disk_budget = TINY_BUDGET;
-        let report = self.pipeline.extract(&(self.source.clone() as _), &self.options).await.unwrap();
+        let report =
+            self.pipeline.extract(&(self.source.clone() as _), Some(&*self.destination), &self.options).await.unwrap();
         assert!(report.tables.iter().all(|table| table.outcome == Outcome::Extracted), "{report:#?}");
         self.pipeline.disk_budget = AMPLE_BUDGET;
     }

@@ -22,6 +22,8 @@ struct Statements {
     reshapes: Vec<String>,
     additions: Vec<String>,
     updates: Vec<String>,
+    /// The changes of type among the reshapes, in words. A warehouse that refuses one may not say which.
+    new_types: Vec<String>,
 }
 
 impl Publication<'_> {
@@ -39,7 +41,10 @@ impl Publication<'_> {
             evolved.afterwards = self.restore(live);
         }
         if !statements.reshapes.is_empty() {
-            session.reshape(table, statements.reshapes).await?;
+            session.reshape(table, statements.reshapes).await.map_err(|error| match &statements.new_types[..] {
+                [] => error,
+                changes => error.about(changes.join(", ")),
+            })?;
         }
         session.execute_all([statements.additions, statements.updates].concat()).await?;
         Ok(evolved)
@@ -82,6 +87,7 @@ impl Publication<'_> {
                 let value =
                     if is_void { format!("CAST(NULL AS {sql_type})") } else { dialect.widened(&name, old, column) };
                 statements.reshapes.extend(dialect.change_type(table, column, &value));
+                statements.new_types.push(format!("column `{}` is to become {sql_type}", column.name));
             } else if is_void {
                 statements.updates.push(format!("UPDATE {} SET {name} = NULL", dialect.table(table)));
             }
