@@ -23,6 +23,13 @@ impl Rows {
         Self { table: table.into(), conditions: self.conditions.clone() }
     }
 
+    /// The same rows, under one condition that no index can serve.
+    #[must_use]
+    pub fn without_indexes(&self) -> Self {
+        let hidden = format!("CASE WHEN {} THEN 1 END = 1", self.conditions.join(" AND "));
+        Self::of(&self.table).and((!self.conditions.is_empty()).then_some(hidden))
+    }
+
     /// The query that gives `fields` for each.
     pub fn select(&self, fields: &str) -> String {
         let restriction = if self.conditions.is_empty() { "" } else { " WHERE " };

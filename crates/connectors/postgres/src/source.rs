@@ -10,21 +10,17 @@ use waybill_core::{
 use crate::{
     address::{Address, Environment},
     catalog,
-    connection::{Connection, Pool},
-    failure::Outcome,
-    read::{Plan, TableReading, Watcher, transaction::begin},
+    connection::Pool,
+    read::{Commons, Sizes, TableReading, transaction::begin},
     sql::DEFAULT_SCHEMA,
 };
 
 const DEFAULT_MAX_CONNECTIONS: usize = 5;
-/// 64 MB of the usual 8 kB pages.
-const DEFAULT_SLICE_PAGES: u32 = 8192;
 
 /// A PostgreSQL database to read from.
 pub struct PostgresSource {
-    pool: Arc<Pool>,
-    watcher: Arc<Watcher>,
-    slice_pages: u32,
+    commons: Arc<Commons>,
+    sizes: Sizes,
 }
 
 impl PostgresSource {
@@ -35,28 +31,27 @@ impl PostgresSource {
             return Err(Error::usage("`max_connections` is 0").with_remedy("Allow at least one connection."));
         }
         let pool = Arc::new(Pool::new(Address::resolve(endpoint, environment)?, max_connections));
-        Ok(Self { watcher: Arc::new(Watcher::new(pool.clone())), pool, slice_pages: DEFAULT_SLICE_PAGES })
+        Ok(Self { commons: Arc::new(Commons::new(pool)), sizes: Sizes::default() })
     }
 
     /// Cuts tables into slices of about this many pages.
     #[must_use]
     pub fn with_slice_pages(self, slice_pages: u32) -> Self {
-        Self { slice_pages, ..self }
+        Self { sizes: Sizes { slice_pages, ..self.sizes }, ..self }
     }
 
-    /// Does all that a read does, short of running its query.
-    async fn rehearse(&self, connection: &mut Connection, request: &ReadRequest) -> Outcome<()> {
-        let (plan, _) = Plan::make(connection, request, self.slice_pages).await?;
-
-        connection.wire.plan(&plan.query(0)).await
+    /// Gathers pages into runs where a table would otherwise have more than about this many scopes.
+    #[must_use]
+    pub fn with_most_scopes(self, most_scopes: usize) -> Self {
+        Self { sizes: Sizes { most_scopes, ..self.sizes }, ..self }
     }
 }
 
 #[async_trait]
 impl Source for PostgresSource {
     async fn discover(&self) -> Result<Catalog> {
-        let mut lease = self.pool.lease().await?;
-        let identity = catalog::identify(&mut lease.connection, self.pool.address()).await?;
+        let mut lease = self.commons.pool.lease().await?;
+        let identity = catalog::identify(&mut lease.connection, self.commons.pool.address()).await?;
         let begin = begin(&lease.connection.server, HiddenRows::Fail);
         let tables = catalog::tables(&mut lease.connection, &begin).await?;
         lease.give_back().await;
@@ -66,8 +61,8 @@ impl Source for PostgresSource {
     async fn check(&self, requests: &[ReadRequest]) -> Result<Vec<(TableId, Error)>> {
         let mut problems = Vec::new();
         for request in requests {
-            let mut lease = self.pool.lease().await?;
-            match self.rehearse(&mut lease.connection, request).await.map_err(Error::from) {
+            let mut lease = self.commons.pool.lease().await?;
+            match self.commons.rehearse(&mut lease.connection, request).await.map_err(Error::from) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Transient => return Err(error),
                 Err(error) => problems.push((request.table.clone(), error)),
@@ -77,11 +72,11 @@ impl Source for PostgresSource {
         Ok(problems)
     }
 
-    async fn open(&self, request: &ReadRequest, _: Option<&Checkpoint>) -> Result<Box<dyn Reading>> {
-        Ok(Box::new(TableReading::open(&self.pool, &self.watcher, request, self.slice_pages).await?))
+    async fn open(&self, request: &ReadRequest, last: Option<&Checkpoint>) -> Result<Box<dyn Reading>> {
+        Ok(Box::new(TableReading::open(&self.commons, request, self.sizes, last).await?))
     }
 
     fn concurrency(&self) -> usize {
-        self.pool.readers()
+        self.commons.pool.readers()
     }
 }

@@ -104,6 +104,12 @@ impl Server {
         run(&mut self.starter());
     }
 
+    /// Stops with no checkpoint, as in a crash, and recovers on the same port.
+    pub fn crash(&self) {
+        run(self.program("pg_ctl").args(["stop", "--mode=immediate"]));
+        run(&mut self.starter());
+    }
+
     /// Its TCP port on 127.0.0.1, which also names its socket.
     pub fn port(&self) -> u16 {
         self.port

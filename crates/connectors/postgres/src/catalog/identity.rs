@@ -26,6 +26,17 @@ pub async fn identify(connection: &mut Connection, address: &Address) -> Outcome
     Ok(SourceIdentity { address: address.to_string(), system, timeline })
 }
 
+/// An expression that changes when the server is another, or has been restored or promoted, as far as the role may know.
+pub async fn history_expression(wire: &mut Wire) -> Outcome<String> {
+    let timeline =
+        format!("SELECT CASE WHEN pg_is_in_recovery() THEN ({STANDBY_TIMELINE}) ELSE ({PRIMARY_TIMELINE}) END");
+    let mut parts = Vec::new();
+    for query in [SYSTEM, &timeline] {
+        parts.push(ask_if_allowed(wire, query).await?.map_or_else(|| "NULL".to_owned(), |_| format!("({query})")));
+    }
+    Ok(parts.join(", "))
+}
+
 /// Managed services deny some of these functions, or lack them.
 async fn ask_if_allowed(wire: &mut Wire, sql: &str) -> Outcome<Option<String>> {
     match wire.ask(sql).await {

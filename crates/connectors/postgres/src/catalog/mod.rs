@@ -2,22 +2,24 @@
 //! transaction with one snapshot.
 
 mod identity;
+mod natives;
 mod rights;
 mod storage;
 pub mod types;
 
 use std::collections::HashMap;
 
-pub use identity::identify;
-pub use storage::Storage;
-use types::{TypeRef, Types};
-use waybill_core::{Column, Table, TableId, TableKind};
+pub use identity::{history_expression, identify};
+pub use storage::{Leaf, Storage};
+use types::{Meaning, TypeRef, Types};
+use waybill_core::{Column, NativeType, Table, TableId, TableKind};
 
 use crate::{
+    CONNECTOR,
     connection::{Connection, Row},
     decode::Codec,
     failure::Outcome,
-    sql::{self, DEFAULT_SCHEMA, literal, on_catalog},
+    sql::{self, DEFAULT_SCHEMA, literal, on_catalog, table_name},
 };
 
 /// The sum of the row estimates of each partitioned table's or inheritance parent's members.
@@ -44,11 +46,21 @@ pub struct Relation {
     pub may_use_schema: bool,
     /// Whether `SELECT` is granted on it as a whole, which its system columns need.
     pub may_read_all: bool,
+    /// Whether its key is checked as each row is written. A deferred check is a trigger, which replication and bulk
+    /// loads switch off.
+    pub is_key_strict: bool,
+    /// A hash of a view's query, if the table is [held](Scope::Held).
+    pub view_definition: Option<String>,
 }
 
 pub struct Attribute {
     pub codec: Codec,
     pub may_read: bool,
+    pub meaning: Meaning,
+    /// Its type's modifier and its collation, and the version of the expression if it is computed when read.
+    pub declaration: String,
+    /// A hash of what it holds in the rows that are older than it is.
+    pub missing_value: String,
     is_not_null: bool,
 }
 
@@ -56,7 +68,10 @@ pub struct Attribute {
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
     All,
-    One(&'a TableId),
+    /// One that the role may have no right to.
+    Named(&'a TableId),
+    /// The one that the name stands for now, which the transaction has locked. This is far quicker to plan.
+    Held(&'a TableId),
 }
 
 impl Scope<'_> {
@@ -66,7 +81,8 @@ impl Scope<'_> {
             Self::All => {
                 "NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'".to_owned()
             }
-            Self::One(id) => {
+            Self::Held(id) => format!("c.oid = {}", oid_of(id)),
+            Self::Named(id) => {
                 format!("n.nspname = {} AND c.relname = {}", literal(sql::schema_of(id)), literal(&id.name))
             }
         };
@@ -75,22 +91,33 @@ impl Scope<'_> {
              WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND {condition}"
         );
         let is_wanted = match self {
-            Self::All => format!("IN (SELECT c.oid {tables})"),
-            Self::One(_) => format!("= (SELECT c.oid {tables})"),
+            Self::All | Self::Named(_) => format!("IN (SELECT c.oid {tables})"),
+            Self::Held(id) => format!("= {}", oid_of(id)),
+        };
+        // Printing a view locks the tables beneath it.
+        let view = match self {
+            Self::Held(_) => "CASE relkind WHEN 'v' THEN sha256(textsend(pg_get_viewdef(c.oid))) END",
+            _ => "NULL",
         };
         format!(
             "SELECT c.oid, n.nspname, c.relname, c.relkind, c.reltuples::bigint, c.relispopulated,
                     (SELECT true FROM pg_inherits WHERE inhparent = c.oid LIMIT 1),
-                    has_schema_privilege(n.oid, 'USAGE'), has_table_privilege(c.oid, 'SELECT')
+                    has_schema_privilege(n.oid, 'USAGE'), has_table_privilege(c.oid, 'SELECT'), {view}
              {tables};
              SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull,
-                    has_column_privilege(attrelid, attnum, 'SELECT')
+                    has_column_privilege(attrelid, attnum, 'SELECT'),
+                    concat_ws(' ', atttypmod, attcollation, CASE attgenerated WHEN 'v' THEN xmin END),
+                    sha256(textsend(attmissingval::text))
              FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped AND attrelid {is_wanted} ORDER BY attrelid, attnum;
-             SELECT indrelid, indkey, indnkeyatts FROM pg_index
+             SELECT indrelid, indkey, indnkeyatts, indimmediate FROM pg_index
              WHERE indisunique AND indisvalid AND indpred IS NULL AND indrelid {is_wanted}
-             ORDER BY indisprimary DESC, indnkeyatts, indexrelid;"
+             ORDER BY indisprimary DESC, indimmediate DESC, indnkeyatts, indexrelid;"
         )
     }
+}
+
+fn oid_of(table: &TableId) -> String {
+    format!("{}::regclass::oid", literal(&table_name(table)))
 }
 
 /// Lists every table, in order of name.
@@ -121,22 +148,25 @@ pub async fn describe(
     let types = Types::look_up(wire, server, used.iter().copied()).await?;
     for (row, ty) in columns.iter().zip(used) {
         let Some(relation) = relations.get_mut(&row.get(0)?) else { continue };
-        let codec = types.codec(ty);
-        let column = Column {
-            id: row.get(1)?,
-            name: row.get(2)?,
-            ty: codec.logical_type(),
-            source_type: row.get(5)?,
-            native: None,
-        };
-        relation.table.columns.push(column);
-        relation.attributes.push(Attribute { codec, is_not_null: row.flag(6), may_read: row.flag(7) });
+        let (codec, source_type) = (types.codec(ty), row.get::<String>(5)?);
+        let native = types.native_name(ty, &source_type).map(|name| NativeType { system: CONNECTOR.name.into(), name });
+        let (id, name) = (row.get(1)?, row.get(2)?);
+        relation.table.columns.push(Column { id, name, ty: codec.logical_type(), source_type, native });
+        relation.attributes.push(Attribute {
+            codec,
+            is_not_null: row.flag(6),
+            may_read: row.flag(7),
+            meaning: types.meaning(ty.oid),
+            declaration: row.get(8)?,
+            missing_value: row.get(9).unwrap_or_default(),
+        });
     }
 
     for index in indexes {
         // A parent's index does not cover its heirs' rows.
         let relation = relations.get_mut(&index.get(0)?).filter(|found| found.table.key.is_empty() && !found.has_heirs);
         if let Some(relation) = relation {
+            relation.is_key_strict = index.flag(3);
             relation.table.key = relation.key_of(&index.get::<String>(1)?, index.get(2)?).unwrap_or_default();
         }
     }
@@ -164,15 +194,20 @@ impl Relation {
         // The server's estimate is -1 until there is one.
         let estimated_rows = row.get(4).ok().filter(|_| kind != TableKind::View);
         let id = TableId { schema, name: row.get(2)? };
+        let oid: u32 = row.get(0)?;
+        // A view's columns can be given other contents, and a foreign table's are only a window on something else.
+        let incarnation = (kind != TableKind::View).then(|| oid.to_string());
         Ok(Self {
-            oid: row.get(0)?,
-            table: Table { id, kind, incarnation: None, columns: Vec::new(), key: Vec::new(), estimated_rows },
+            oid,
+            table: Table { id, kind, incarnation, columns: Vec::new(), key: Vec::new(), estimated_rows },
             attributes: Vec::new(),
             is_partitioned: letter == 'p',
             has_heirs: letter != 'p' && row.flag(6),
             is_populated: row.flag(5),
             may_use_schema: row.flag(7),
             may_read_all: row.flag(8),
+            is_key_strict: false,
+            view_definition: row.get(9).ok(),
         })
     }
 

@@ -49,6 +49,14 @@ impl Wire {
         results.split_off(results.len().saturating_sub(N)).try_into().map_err(|_| Failure::garbled())
     }
 
+    /// The rows of a query that reads a user's rows, which its errors must not quote.
+    pub async fn query_table(&mut self, sql: &str) -> Outcome<Vec<Row>> {
+        match self.query(sql).await {
+            Err(Failure::Server(refusal)) => Err(Failure::Server(refusal.without_values())),
+            outcome => outcome.map(|[rows]| rows),
+        }
+    }
+
     pub async fn execute(&mut self, sql: &str) -> Outcome<()> {
         self.query(sql).await.map(|[]| ())
     }

@@ -8,6 +8,7 @@ mod codec;
 mod fixed;
 mod json;
 mod numeric;
+mod tags;
 mod temporal;
 mod variable;
 
@@ -24,12 +25,15 @@ use arrow::{
 pub use codec::{Codec, Members};
 use fixed::{Booleans, Intervals, Primitives, Uuids, exactly};
 pub use json::JSONB_VERSION;
+pub use tags::{Tags, take_field};
 pub use temporal::{DAYS_FROM_1970_TO_2000, MICROS_FROM_1970_TO_2000};
 use variable::Variable;
 use waybill_core::{
     Column, Error, LogicalType, Result,
-    source::{BATCH_BYTES, Batch, OddValue, Oddity},
+    source::{BATCH_BYTES, Batch, OddValue, Oddity, Scope, Sink},
 };
+
+use crate::{connection::CopyOut, failure::Outcome};
 
 /// So many rows stay in the processor's cache from the first column to the last.
 const ROWS_AT_A_TIME: usize = 256;
@@ -121,6 +125,8 @@ impl<V: Values> ColumnDecoder for Nullable<V> {
 /// Gathers rows into batches. After an error it is of no further use.
 pub struct Decoder<'a> {
     columns: Vec<(&'a str, Box<dyn ColumnDecoder>)>,
+    tags: Option<&'a mut dyn Tags>,
+    scopes: Vec<Scope>,
     rows: usize,
     bytes: usize,
 }
@@ -128,13 +134,37 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(columns: &'a [Column], codecs: &[Codec]) -> Self {
         let columns = columns.iter().zip(codecs).map(|(column, codec)| (&*column.name, column_decoder(*codec)));
-        Self { columns: columns.collect(), rows: 0, bytes: 0 }
+        Self { columns: columns.collect(), tags: None, scopes: Vec::new(), rows: 0, bytes: 0 }
+    }
+
+    /// Expects tags after the columns, and fills [`Batch::scopes`] from them.
+    pub fn with_tags(self, tags: &'a mut dyn Tags) -> Self {
+        Self { tags: Some(tags), ..self }
+    }
+
+    /// Writes all the rows of a `COPY` to `sink`.
+    pub async fn pour(&mut self, mut copy: CopyOut<'_>, sink: &mut dyn Sink) -> Outcome<()> {
+        while let Some(mut rows) = copy.rows().await? {
+            let mut rest = &mut rows[..];
+            while !rest.is_empty() {
+                let taken = self.decode(rest)?;
+                rest = &mut rest[taken..];
+                if self.is_full() {
+                    sink.write(self.finish()?).await?;
+                }
+            }
+        }
+        if !self.is_empty() {
+            sink.write(self.finish()?).await?;
+        }
+        Ok(())
     }
 
     /// Takes some of the rows, stopping when the batch is full, and says how many. It uses their slices up.
     pub fn decode(&mut self, rows: &mut [&[u8]]) -> Result<usize> {
         let misshapen = || Error::failed("the server sent a row that does not have the table's columns");
-        let field_count = u16::try_from(self.columns.len()).map_err(|_| misshapen())?.to_be_bytes();
+        let fields = self.columns.len() + self.tags.as_ref().map_or(0, |tags| tags.fields());
+        let field_count = u16::try_from(fields).map_err(|_| misshapen())?.to_be_bytes();
         let mut taken = 0;
         for row in rows.iter_mut().take(ROWS_AT_A_TIME) {
             self.bytes += row.len().max(self.columns.len() * MIN_FIELD_BYTES);
@@ -147,6 +177,9 @@ impl<'a> Decoder<'a> {
         let rows = &mut rows[..taken];
         for (name, column) in &mut self.columns {
             column.decode(rows).map_err(|unfit| unfit.about(name))?;
+        }
+        if let Some(tags) = &mut self.tags {
+            tags.read(rows, &mut self.scopes).ok_or_else(misshapen)?;
         }
         self.rows += taken;
         rows.iter().all(|rest| rest.is_empty()).then_some(taken).ok_or_else(misshapen)
@@ -162,7 +195,8 @@ impl<'a> Decoder<'a> {
 
     /// Gives up the rows so far.
     pub fn finish(&mut self) -> Result<Batch> {
-        let mut batch = Batch { rows: std::mem::take(&mut self.rows), ..Batch::default() };
+        let scopes = self.tags.is_some().then(|| take(&mut self.scopes).into());
+        let mut batch = Batch { rows: std::mem::take(&mut self.rows), scopes, ..Batch::default() };
         self.bytes = 0;
         for (column, (name, decoder)) in self.columns.iter_mut().enumerate() {
             let (array, odd) = decoder.finish().map_err(|unfit| unfit.about(name))?;

@@ -1,168 +1,251 @@
 //! Reading one table under one snapshot.
 //!
-//! The *leader* is the transaction that locked the table and took the snapshot. It lasts until every slice has been
-//! read, and reads slices itself. While it is busy, a *worker* joins the snapshot for one slice.
+//! `hold` locks the table and takes the snapshot, and `plan` works out what the table is like. `record` compares that
+//! with the last reading's checkpoint. `scopes` and `cursor` write the queries, and a `team` of connections runs them.
 
+mod cursor;
+mod hold;
 mod plan;
+mod record;
+mod scopes;
 mod slices;
+mod team;
 pub mod transaction;
 mod watcher;
+mod writers;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use async_trait::async_trait;
-pub use plan::Plan;
-use tokio::sync::{Mutex, MutexGuard};
-use tokio_postgres::error::SqlState;
-pub use watcher::Watcher;
-use watcher::{Crew, Membership, gave_way};
+use futures::{StreamExt, TryStreamExt, stream};
+use plan::Plan;
+use record::{Inheritance, Record};
+use scopes::{Query, Scheme, Slice, Tally};
+use team::{Team, Transaction};
+use tokio::sync::OnceCell;
+use watcher::{Crew, Watcher};
 use waybill_core::{
-    Result, Shape,
-    source::{Checkpoint, Continuity, Digests, ReadRequest, Reading, Sink, Wanted},
+    Error, Result, Shape,
+    source::{Batch, Checkpoint, Continuity, Digests, MOST_SCOPES, ReadRequest, Reading, Sink, Wanted},
 };
 
 use crate::{
-    connection::{Lease, Pool},
-    decode::Decoder,
-    failure::{Failure, Outcome},
+    connection::{Connection, Lease, Pool, Wire},
+    decode::{Codec, Decoder},
+    failure::Outcome,
+    lock,
 };
+
+/// How tables are cut up.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub slice_pages: u32,
+    pub most_scopes: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        // 64 MB of the usual 8 kB pages.
+        Self { slice_pages: 8192, most_scopes: MOST_SCOPES }
+    }
+}
+
+/// What all of a source's readings share.
+pub struct Commons {
+    pub pool: Arc<Pool>,
+    watcher: Arc<Watcher>,
+    /// See [`crate::catalog::history_expression`].
+    history: OnceCell<String>,
+    /// The tables that have given two queries of one snapshot different rows.
+    unsteady: Mutex<HashSet<u32>>,
+    /// Others' transactions that have been waited for in vain.
+    lingering: Mutex<HashSet<String>>,
+}
+
+impl Commons {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        let watcher = Arc::new(Watcher::new(pool.clone()));
+        Self { pool, watcher, history: OnceCell::new(), unsteady: Mutex::default(), lingering: Mutex::default() }
+    }
+
+    /// Does all that a read does, short of running its query.
+    pub async fn rehearse(&self, connection: &mut Connection, request: &ReadRequest) -> Outcome<()> {
+        let plan = Plan::make(connection, self, request, Sizes::default(), None).await?;
+        connection.wire.plan(&plan.whole().select(&plan.fields)).await
+    }
+
+    /// Takes a snapshot, in a transaction that gives way to others from now on.
+    async fn lead(
+        &self,
+        mut lease: Lease,
+        crew: &Arc<Crew>,
+        request: &ReadRequest,
+        sizes: Sizes,
+        last: Option<&Record>,
+    ) -> Outcome<(Plan, Transaction)> {
+        match Plan::make(&mut lease.connection, self, request, sizes, last).await {
+            Ok(plan) => {
+                let leader = Transaction::new(lease, plan.moment.process, crew);
+                Ok((plan, leader))
+            }
+            Err(failure) => {
+                lease.give_back().await;
+                Err(failure)
+            }
+        }
+    }
+}
 
 pub struct TableReading {
     plan: Plan,
-    /// The name that workers import the snapshot by. A table of one slice has none.
-    snapshot: Option<String>,
-    pool: Arc<Pool>,
-    crew: Arc<Crew>,
-    /// Empty once all is read, or a read on it has been dropped.
-    leader: Mutex<Option<Transaction>>,
-    /// Cleared when a worker cannot join, as behind a balancer that sends it to another server.
-    takes_workers: AtomicBool,
+    inherited: Inheritance,
+    record: Record,
+    commons: Arc<Commons>,
+    team: Team,
+    /// What a query of checksums gave, which the rows that are read afterwards must agree with.
+    promised: OnceLock<Digests>,
+    slices: Vec<Slice>,
+    gives_digests: bool,
     unread: AtomicUsize,
-}
-
-/// A connection that holds the table's lock and sees the snapshot.
-struct Transaction {
-    membership: Membership,
-    lease: Lease,
-}
-
-enum Reader<'a> {
-    Leader(MutexGuard<'a, Option<Transaction>>),
-    Worker(Box<Transaction>),
 }
 
 impl TableReading {
     pub async fn open(
-        pool: &Arc<Pool>,
-        watcher: &Arc<Watcher>,
+        commons: &Arc<Commons>,
         request: &ReadRequest,
-        slice_pages: u32,
-    ) -> Outcome<Self> {
-        let mut lease = pool.lease().await?;
-        let (plan, process) = match Plan::make(&mut lease.connection, request, slice_pages).await {
-            Ok(made) => made,
-            Err(failure) => {
-                lease.give_back().await;
-                return Err(failure);
+        sizes: Sizes,
+        last: Option<&Checkpoint>,
+    ) -> Result<Self> {
+        let last: Option<Record> = last.and_then(Checkpoint::record);
+        let (lease, crew) = (commons.pool.lease().await?, commons.watcher.new_crew());
+        let (mut plan, mut leader) = commons.lead(lease, &crew, request, sizes, last.as_ref()).await?;
+        let mut inherited = Inheritance::of(last.as_ref(), &plan);
+
+        // A cursor's next floor must be found before the snapshot that is read, so it takes one of its own.
+        let mut next_mark = None;
+        if let Some(cursor) = &plan.cursor {
+            let highest = crew.run(cursor.highest(leader.wire(), &plan, &mut inherited.mark)).await?;
+            let mut lease = leader.roll_back().await?;
+            let mark = inherited.mark.clone().unwrap_or_else(|| cursor.start());
+            next_mark = Some(writers::advance(&mut lease.connection.wire, commons, &plan, &mark, highest).await?);
+
+            let earlier = Record::new(&plan, None, false);
+            (plan, leader) = commons.lead(lease, &crew, request, sizes, last.as_ref()).await?;
+            if !earlier.holds_for(&plan) {
+                return Err(hold::changed().into());
             }
-        };
-        let snapshot = plan.export_snapshot(&mut lease.connection.wire).await?;
-        let crew = watcher.new_crew();
+            inherited = Inheritance { mark: inherited.mark, ..Inheritance::of(last.as_ref(), &plan) };
+        }
+
+        inherited.is_unsteady |= lock(&commons.unsteady).contains(&plan.entry.oid);
         Ok(Self {
-            leader: Mutex::new(Some(Transaction::new(lease, process, &crew))),
-            takes_workers: AtomicBool::new(true),
-            unread: AtomicUsize::new(plan.slices()),
-            pool: pool.clone(),
+            record: Record::new(&plan, next_mark, inherited.is_unsteady),
+            team: Team::new(leader, plan.entry.clone(), commons.pool.clone(), crew),
+            commons: commons.clone(),
+            promised: OnceLock::new(),
+            slices: Vec::new(),
+            gives_digests: true,
+            unread: AtomicUsize::new(0),
             plan,
-            snapshot,
-            crew,
+            inherited,
         })
     }
 
-    async fn read_slice(&self, slice: usize, sink: &mut dyn Sink) -> Outcome<()> {
-        match self.find_reader().await? {
-            Reader::Leader(mut seat) => {
-                // Taken from its seat, it is closed if this future is dropped with rows still on their way.
-                let mut leader = seat.take().ok_or_else(|| Failure::lost("an earlier read was cut short"))?;
-                self.copy(&mut leader, slice, sink).await?;
-                *seat = Some(leader);
-            }
-            Reader::Worker(mut worker) => {
-                self.copy(&mut worker, slice, sink).await?;
-                worker.end().await;
-            }
+    async fn find_digests(&self) -> Outcome<Digests> {
+        let tallies = self.plan.scheme.tallies(&self.plan.whole());
+        if tallies.len() > 1 {
+            self.team.invite_workers().await?;
         }
-        if self.unread.fetch_sub(1, Ordering::AcqRel) == 1
-            && let Some(leader) = self.leader.lock().await.take()
-        {
-            leader.end().await;
+        let parts = stream::iter(tallies).map(|tally| self.tally(tally)).buffer_unordered(self.commons.pool.readers());
+        let digests: Digests = parts.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+        if matches!(self.plan.scheme, Scheme::Buckets(_)) {
+            self.promised.get_or_init(|| digests.clone());
         }
-        Ok(())
+        Ok(digests)
     }
 
-    /// The leader or a place in the pool, whichever is free first. The leader always comes free, so readings that
-    /// fill the pool between them still finish.
-    async fn find_reader(&self) -> Outcome<Reader<'_>> {
-        while let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.takes_workers.load(Ordering::Relaxed)) {
-            let place = tokio::select! {
-                biased;
-                seat = self.leader.lock() => return Ok(Reader::Leader(seat)),
-                place = self.pool.place() => place?,
-            };
-            let joined = async {
-                let Some(mut lease) = self.pool.occupy(place).await? else { return Ok(None) };
-                let process = self.plan.join(&mut lease.connection, snapshot).await?;
-                Outcome::Ok(Some(Transaction::new(lease, process, &self.crew)))
-            };
-            match joined.await {
-                Ok(Some(worker)) => return Ok(Reader::Worker(Box::new(worker))),
-                Ok(None) => {}
-                Err(failure) if failure.is(&SqlState::LOCK_NOT_AVAILABLE) => {
-                    return Err(gave_way().into());
-                }
-                Err(failure) => {
-                    tracing::debug!("reading on one connection: {}", waybill_core::Error::from(failure).message());
-                    self.takes_workers.store(false, Ordering::Relaxed);
-                }
-            }
-        }
-        Ok(Reader::Leader(self.leader.lock().await))
+    async fn tally(&self, tally: Tally) -> Outcome<Digests> {
+        let mut turn = self.team.turn().await?;
+        let digests = match tally {
+            Tally::ByServer(sql) => self.plan.scheme.digests(&turn.wire().query_table(&sql).await?)?,
+            Tally::FromTags(query) => self.copy(turn.wire(), &[query], None).await?,
+        };
+        turn.end().await;
+        Ok(digests)
     }
 
-    async fn copy(&self, transaction: &mut Transaction, slice: usize, sink: &mut dyn Sink) -> Outcome<()> {
-        let query = self.plan.query(slice);
-        let mut copy = transaction.lease.connection.wire.copy(&query).await?;
-        sink.origin(query);
-        let mut decoder = Decoder::new(&self.plan.shape.columns, &self.plan.codecs);
-        while let Some(mut rows) = copy.rows().await? {
-            let mut rest = &mut rows[..];
-            while !rest.is_empty() {
-                let taken = decoder.decode(rest)?;
-                rest = &mut rest[taken..];
-                if decoder.is_full() {
-                    sink.write(decoder.finish()?).await?;
-                }
+    async fn cut(&self, wanted: &Wanted) -> Outcome<Vec<Slice>> {
+        let Plan { scheme, fields, .. } = &self.plan;
+        let slices = match (wanted, &self.plan.cursor) {
+            (Wanted::All, _) => scheme.slices(fields, &self.plan.whole()),
+            (Wanted::Scopes(scopes), _) if scopes.is_empty() => Vec::new(),
+            (Wanted::Scopes(scopes), _) => scheme.some(fields, &self.plan.whole(), scopes, self.commons.pool.readers()),
+            (Wanted::Recent, None) => scheme.slices(fields, &self.plan.rows.and(self.inherited.unseen.clone())),
+            (Wanted::Recent, Some(cursor)) => {
+                let mut turn = self.team.turn().await?;
+                let rows = cursor.prepare_recent(turn.wire(), &self.plan, &self.inherited).await?;
+                turn.end().await;
+                vec![vec![scheme.query(fields, &rows)]]
             }
+        };
+        match slices.len() {
+            0 => self.team.end().await,
+            1 => self.team.dismiss_workers(),
+            _ => self.team.invite_workers().await?,
         }
-        if !decoder.is_empty() {
-            sink.write(decoder.finish()?).await?;
+        Ok(slices)
+    }
+
+    async fn read_slice(&self, slice: usize, sink: &mut dyn Sink) -> Outcome<Digests> {
+        let queries = self.slices.get(slice).ok_or_else(|| Error::failed(format!("there is no slice {slice}")))?;
+        let mut turn = self.team.turn().await?;
+        let digests = self.copy(turn.wire(), queries, Some(sink)).await?;
+        turn.end().await;
+        if self.unread.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.team.end().await;
         }
-        Ok(())
+        if self.promised.get().is_some_and(|promised| *promised != digests) {
+            // The scopes that were not read are those of another result, and rows may have moved between the two.
+            lock(&self.commons.unsteady).insert(self.plan.entry.oid);
+            return Err(Error::transient("its rows differ from one query to the next, so it must be read whole")
+                .with_remedy("Set `method = \"full\"` for it.")
+                .into());
+        }
+        Ok(if self.gives_digests { digests } else { Digests::new() })
+    }
+
+    /// With no sink, the queries give their rows' tags alone.
+    async fn copy(&self, wire: &mut Wire, queries: &[Query], sink: Option<&mut dyn Sink>) -> Outcome<Digests> {
+        let (columns, codecs, sink): (_, &[Codec], _) = match sink {
+            Some(sink) => (&self.plan.shape.columns[..], &self.plan.codecs, sink),
+            None => (&[][..], &[], &mut Nowhere as &mut dyn Sink),
+        };
+        let mut tags = self.plan.scheme.tags();
+        let mut decoder = Decoder::new(columns, codecs).with_tags(&mut *tags);
+        for Query { sql, origin } in queries {
+            let copy = wire.copy(sql).await?;
+            sink.origin(origin.clone());
+            decoder.pour(copy, sink).await?;
+        }
+        drop(decoder);
+        Ok(tags.digests())
     }
 }
 
-impl Transaction {
-    fn new(lease: Lease, process: i32, crew: &Arc<Crew>) -> Self {
-        Self { membership: crew.enlist(process, lease.connection.wire.link()), lease }
-    }
+struct Nowhere;
 
-    async fn end(self) {
-        // First, so that the watcher cannot close the connection under its next borrower.
-        drop(self.membership);
-        self.lease.give_back().await;
+#[async_trait]
+impl Sink for Nowhere {
+    fn origin(&mut self, _: String) {}
+
+    async fn write(&mut self, _: Batch) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -177,22 +260,32 @@ impl Reading for TableReading {
     }
 
     fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::default()
+        // Without one, the next reading only starts afresh.
+        Checkpoint::new(&self.record).unwrap_or_default()
     }
 
     fn continuity(&self) -> Continuity {
-        Continuity::default()
+        let Inheritance { has_digests, is_unsteady, unseen, mark } = &self.inherited;
+        let recent = if self.plan.cursor.is_some() { mark.is_some() } else { unseen.is_some() };
+        Continuity { digests: *has_digests && !is_unsteady, recent }
     }
 
     async fn digests(&self) -> Result<Digests> {
-        Ok(Digests::new())
+        self.team.crew.run(self.find_digests()).await
     }
 
-    async fn choose(&mut self, _: Wanted) -> Result<usize> {
-        Ok(self.plan.slices())
+    async fn choose(&mut self, wanted: Wanted) -> Result<usize> {
+        self.slices = self.team.crew.run(self.cut(&wanted)).await?;
+        self.unread = AtomicUsize::new(self.slices.len());
+        self.gives_digests = wanted != Wanted::Recent;
+        if let (Some(mut promised), Wanted::Scopes(scopes)) = (self.promised.take(), &wanted) {
+            promised.retain(|scope, _| scopes.binary_search(scope).is_ok());
+            self.promised = promised.into();
+        }
+        Ok(self.slices.len())
     }
 
     async fn read(&self, slice: usize, sink: &mut dyn Sink) -> Result<Digests> {
-        self.crew.run(async { Ok(self.read_slice(slice, sink).await?) }).await.map(|()| Digests::new())
+        self.team.crew.run(self.read_slice(slice, sink)).await
     }
 }

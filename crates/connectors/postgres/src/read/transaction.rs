@@ -39,6 +39,8 @@ pub fn settings(server: &Server) -> Vec<&'static str> {
 /// Statements that start the transaction, and leave its snapshot for the first query to take.
 pub fn begin(server: &Server, hidden_rows: HiddenRows) -> String {
     let mut settings = settings(server);
+    // Without this, each range of pages would be a scan of the whole table.
+    settings.push("enable_tidscan = on");
     settings.push(match hidden_rows {
         // Off does not lift the policies: it fails a query that they would apply to.
         HiddenRows::Fail => "row_security = off",

@@ -64,9 +64,9 @@ impl Crew {
     }
 
     /// Does some work, unless the crew is stopped first. If the work fails, it stops the crew.
-    pub async fn run(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn run<T>(&self, work: impl Future<Output = Outcome<T>>) -> Result<T> {
         let outcome = self.stopped.run_until_cancelled(work).await;
-        outcome.unwrap_or_else(|| Err(gave_way())).map_err(|error| self.stop(error))
+        outcome.unwrap_or_else(|| Err(gave_way().into())).map_err(|failure| self.stop(failure.into()))
     }
 
     fn processes(&self) -> Vec<i32> {
@@ -111,6 +111,12 @@ impl Watcher {
         });
         crews.push(Arc::downgrade(&crew));
         crew
+    }
+
+    /// The server's processes that are in one of the readings.
+    pub fn processes(&self) -> Vec<i32> {
+        let crews: Vec<_> = lock(&self.crews).iter().flatten().filter_map(Weak::upgrade).collect();
+        crews.iter().flat_map(|crew| crew.processes()).collect()
     }
 
     async fn watch(self: Arc<Self>) {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use waybill_core::{ErrorKind, Source};
 use waybill_testkit::{
     Proxy,
     postgres::{Server, Setup},
-    read_slices, read_table,
+    read_table,
 };
 
 use crate::support::*;
@@ -15,9 +15,9 @@ use crate::support::*;
 /// Opens as many readings as are allowed, lets the watcher start, and reads all their slices at once.
 async fn crowd(source: &dyn Source) {
     let request = request("t");
-    let readings = soon(try_join_all((0..source.concurrency()).map(|_| source.open(&request)))).await.unwrap();
+    let readings = soon(join_all((0..source.concurrency()).map(|_| Whole::open(source, &request)))).await;
     tokio::time::sleep(Duration::from_millis(500)).await;
-    for parts in soon(try_join_all(readings.iter().map(|reading| read_at_once(&**reading)))).await.unwrap() {
+    for parts in soon(try_join_all(readings.iter().map(Whole::read_at_once))).await.unwrap() {
         assert_ids(&parts, 2000);
     }
 }
@@ -50,7 +50,7 @@ async fn connections_that_others_hold_are_done_without() {
     let (_, url) = login(&database, "GRANT SELECT ON t TO {role}; ALTER ROLE {role} CONNECTION LIMIT 4");
     let (ours, others) = (source(&url).with_slice_pages(3), [source(&url), source(&url), source(&url)]);
     try_join_all(others.iter().chain([&ours]).map(Source::discover)).await.unwrap();
-    assert_ids(&soon(read_at_once(&*open(&ours, "t").await)).await.unwrap(), 2000);
+    assert_ids(&soon(open(&ours, "t").await.read_at_once()).await.unwrap(), 2000);
     assert_eq!(ours.concurrency(), 1);
 }
 
@@ -85,7 +85,7 @@ async fn a_restart_spoils_a_reading_but_not_the_source() {
     let reading = open(&source, "t").await;
     source.discover().await.unwrap();
     server.restart();
-    assert_eq!(read_slices(&*reading).await.unwrap_err().kind(), ErrorKind::Transient);
+    assert_eq!(reading.read_at_once().await.unwrap_err().kind(), ErrorKind::Transient);
     tokio::task::yield_now().await;
     assert_ids([&read(&source, "t").await], 900);
 }

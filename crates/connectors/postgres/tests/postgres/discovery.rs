@@ -59,7 +59,7 @@ async fn columns_are_looked_up_again_and_keep_their_numbers() {
     let columns: Vec<_> = contents.shape.columns.iter().map(|it| (it.id, &*it.name, &*it.source_type)).collect();
     assert_eq!(columns, [(2, "c", "character varying(5)"), (4, "d", "integer")]);
     assert_eq!(integers([&contents], "d"), [7]);
-    assert_eq!(contents.origins, [r#"SELECT "c", "d" FROM "public"."t""#]);
+    assert_eq!(contents.origins, [r#"SELECT "c", "d" FROM ONLY "public"."t""#]);
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn a_materialized_view_is_empty_until_it_is_refreshed() {
     assert_eq!(source.check(&[request("m")]).await.unwrap(), []);
     assert_eq!(read(&source, "m").await.rows, 0);
     database.execute("REFRESH MATERIALIZED VIEW m");
-    let parts = read_at_once(&*open(&source, "m").await).await.unwrap();
+    let parts = open(&source, "m").await.read_at_once().await.unwrap();
     assert!(parts.len() > 1);
     assert_ids(&parts, 500);
 }
@@ -111,7 +111,7 @@ async fn awkward_names_stay_names() {
     let source = source(&database.url()).with_slice_pages(2);
     let table = source.discover().await.unwrap().tables.remove(0).id;
     assert_eq!(table, TableId { schema: Some(r"a.b'\".to_owned()), name: r#"x"; DROP TABLE y; --"#.to_owned() });
-    let parts = read_at_once(&*source.open(&ReadRequest { table, ..request("") }).await.unwrap()).await.unwrap();
+    let parts = Whole::open(&source, &ReadRequest { table, ..request("") }).await.read_at_once().await.unwrap();
     assert_ids(&parts, 900);
     assert_eq!(texts(parts[0].column("sélect \"$$"))[0].as_deref(), Some("::1"));
 }
@@ -134,4 +134,67 @@ async fn the_identity_holds_no_login_and_outlasts_a_denied_function() {
     database.execute("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC");
     let identity = source(&url).discover().await.unwrap().identity;
     assert_eq!((identity.system, identity.timeline), (format!("unknown/{}", database.name()), None));
+}
+
+#[tokio::test]
+async fn a_key_counts_as_enforced_only_if_no_write_can_get_past_it() {
+    let database = database(
+        "CREATE TABLE strict (x int NOT NULL UNIQUE DEFERRABLE, y int NOT NULL UNIQUE);
+         CREATE TABLE deferred (x int PRIMARY KEY DEFERRABLE); CREATE TABLE invalid (x int NOT NULL);
+         SET session_replication_role = replica; INSERT INTO deferred VALUES (1), (1); INSERT INTO invalid TABLE deferred",
+    );
+    database.session().try_query("CREATE UNIQUE INDEX CONCURRENTLY ON invalid (x)").unwrap_err();
+    let source = source(&database.url());
+    for (table, key, is_enforced) in [("strict", "y", true), ("deferred", "x", false), ("invalid", "", false)] {
+        let shape = read(&source, table).await.shape;
+        assert_eq!((&*shape.key.join(" "), shape.is_key_enforced), (key, is_enforced));
+    }
+}
+
+#[tokio::test]
+async fn an_incarnation_lasts_as_long_as_the_numbers_of_the_columns() {
+    let database = database("CREATE TABLE t (id int); CREATE VIEW v AS SELECT 1");
+    let source = source(&database.url());
+    let tables = source.discover().await.unwrap().tables;
+    assert!(tables[0].incarnation.is_some() && tables[1].incarnation.is_none());
+    for (change, is_same) in
+        [("TRUNCATE t; ALTER TABLE t RENAME id TO n", true), ("DROP TABLE t; CREATE TABLE t ()", false)]
+    {
+        database.execute(change);
+        assert_eq!(read(&source, "t").await.shape.incarnation == tables[0].incarnation, is_same);
+    }
+}
+
+#[tokio::test]
+async fn a_native_type_is_one_that_every_server_has() {
+    let cases = [
+        ("varchar(20)[][]", Some("character varying(20)[]")),
+        ("timestamptz(3)", Some("timestamp(3) with time zone")),
+        ("bpchar", Some("bpchar")),
+        ("inet", Some("inet")),
+        ("price", Some("numeric(9,2)")),
+        ("fee[]", Some("numeric(9,2)[]")),
+        ("codes", Some("character(2)[]")),
+        ("codes[]", None),
+        ("mood", None),
+        ("mood[]", None),
+        ("pair", None),
+        ("citext", None),
+        ("regclass", None),
+        ("money[]", None),
+        ("int2vector", None),
+    ];
+    let columns: Vec<_> = cases.iter().enumerate().map(|(at, (ty, _))| format!("c{at} {ty}")).collect();
+    let database = database(&format!(
+        "CREATE DOMAIN price AS numeric(9,2); CREATE DOMAIN fee AS price; CREATE DOMAIN codes AS char(2)[];
+         CREATE TYPE mood AS ENUM (); CREATE TYPE pair AS (a int); CREATE EXTENSION citext; CREATE TABLE t ({})",
+        columns.join(", ")
+    ));
+    for (column, (ty, native)) in read(&source(&database.url()), "t").await.shape.columns.iter().zip(cases) {
+        assert_eq!(
+            column.native.as_ref().map(|it| (&*it.system, &*it.name)),
+            native.map(|it| ("postgres", it)),
+            "{ty}"
+        );
+    }
 }

@@ -65,7 +65,7 @@ async fn each_mode_encrypts_and_verifies_what_it_says() {
 
     database.execute(&numbered(50_000));
     let bound = source(&(database.url() + "?channel_binding=require")).with_slice_pages(300);
-    assert_ids(&read_at_once(&*open(&bound, "t").await).await.unwrap(), 50_000);
+    assert_ids(&open(&bound, "t").await.read_at_once().await.unwrap(), 50_000);
 }
 
 #[tokio::test]

@@ -13,8 +13,8 @@ async fn a_condition_applies_to_every_slice() {
         "id <= 300;\r\n",
         "id <= (SELECT last FROM wanted) AND pad <> ');--'",
     ] {
-        let reading = source.open(&filtered("t", filter)).await.unwrap();
-        assert_ids(&read_at_once(&*reading).await.unwrap(), 300);
+        let reading = Whole::open(&source, &filtered("t", filter)).await;
+        assert_ids(&reading.read_at_once().await.unwrap(), 300);
     }
 }
 

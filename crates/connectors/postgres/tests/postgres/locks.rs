@@ -1,7 +1,7 @@
 //! The source's own statements come first.
 
 use waybill_core::{ErrorKind, Source};
-use waybill_testkit::{Collector, postgres::Database, read_slices};
+use waybill_testkit::postgres::Database;
 
 use crate::support::*;
 
@@ -18,9 +18,9 @@ async fn a_reading_gives_way_between_slices() {
     let (reading, bystander) = (open(&source, "t").await, open(&source, "other").await);
     in_background(&database, MIGRATION).await.unwrap();
 
-    let error = read_slices(&*reading).await.unwrap_err();
+    let error = reading.read_at_once().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Busy);
-    assert_ids([&read_slices(&*bystander).await.unwrap()], 900);
+    assert_ids(&bystander.read_at_once().await.unwrap(), 900);
     assert_eq!(read(&source, "t").await.shape.columns.len(), 3);
 }
 
@@ -30,7 +30,7 @@ async fn a_reading_gives_way_while_its_sinks_are_stalled() {
     let database = database("CREATE TABLE t AS SELECT repeat('x', 100000) AS pad FROM generate_series(1, 600)");
     let source = source(&login(&database, "GRANT SELECT ON t TO {role}").1).with_slice_pages(50);
     let reading = open(&source, "t").await;
-    let reads = [stall(&reading, 0).await, stall(&reading, 1).await];
+    let reads = [reading.stall(0).await, reading.stall(1).await];
     in_background(&database, MIGRATION).await.unwrap();
     for read in reads {
         assert_eq!(soon(read).await.unwrap().unwrap_err().kind(), ErrorKind::Busy);
@@ -40,8 +40,8 @@ async fn a_reading_gives_way_while_its_sinks_are_stalled() {
 #[tokio::test]
 async fn a_reading_gives_way_while_the_server_is_sending_nothing() {
     let database = database(&numbered(1));
-    let reading = source(&database.url()).open(&filtered("t", "pg_sleep(100) IS NULL")).await.unwrap();
-    let (read, migration) = tokio::join!(read_slices(&*reading), in_background(&database, MIGRATION));
+    let reading = Whole::open(&source(&database.url()), &filtered("t", "pg_sleep(100) IS NULL")).await;
+    let (read, migration) = tokio::join!(reading.read_at_once(), in_background(&database, MIGRATION));
     migration.unwrap();
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Busy);
 }
@@ -52,10 +52,10 @@ async fn a_worker_never_queues_behind_a_migration() {
     // This role's watcher sees nothing, so it is the worker that must notice.
     let source = source(&login(&database, "GRANT SELECT ON t TO {role}").1).with_slice_pages(2);
     let reading = open(&source, "t").await;
-    let _leader = stall(&reading, 0).await;
+    let _leader = reading.stall(0).await;
     let migration = in_background(&database, MIGRATION);
     database.wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation = 't'::regclass");
-    let error = reading.read(1, &mut Collector::new(reading.shape())).await.unwrap_err();
+    let error = reading.read(1).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Busy);
     migration.await.unwrap();
 }
@@ -65,7 +65,7 @@ async fn a_locked_table_is_not_waited_for() {
     let database = database(&numbered(1));
     let other = database.session();
     other.execute("BEGIN; LOCK t");
-    let error = soon(source(&database.url()).open(&request("t"))).await.err().unwrap();
+    let error = soon(source(&database.url()).open(&request("t"), None)).await.err().unwrap();
     assert_says(&error, &["locked"]);
     assert_eq!(error.kind(), ErrorKind::Busy);
 }
@@ -75,7 +75,7 @@ async fn locks_go_with_the_last_slice_or_with_the_reading() {
     let database = database(&numbered(900));
     let source = source(&database.url()).with_slice_pages(2);
     let finished = open(&source, "t").await;
-    read_at_once(&*finished).await.unwrap();
+    finished.read_at_once().await.unwrap();
     database.execute("BEGIN; LOCK t NOWAIT; COMMIT");
 
     drop(open(&source, "t").await);
@@ -89,7 +89,7 @@ async fn a_read_that_is_dropped_closes_its_connection() {
     );
     let source = capped(&database.url(), 1);
     let reading = open(&source, "t").await;
-    let task = stall(&reading, 0).await;
+    let task = reading.stall(0).await;
     task.abort();
     assert!(task.await.unwrap_err().is_cancelled());
     wait_for_no_locks(&database);

@@ -2,11 +2,17 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod addresses;
+mod checksums;
 mod connections;
+mod continuity;
+mod cursors;
 mod discovery;
 mod encryption;
 mod filters;
+mod late_commits;
 mod locks;
+mod page_digests;
+mod replica;
 mod rights;
 mod round_trips;
 mod snapshots;

@@ -49,7 +49,7 @@ async fn partitions_are_read_with_rights_on_their_parent_alone() {
          INSERT INTO t SELECT id, 2 * id FROM generate_series(1, 5000) id",
     );
     let (_, url) = login(&database, "GRANT SELECT ON t TO {role}");
-    let parts = read_at_once(&*open(&source(&url).with_slice_pages(4), "t").await).await.unwrap();
+    let parts = open(&source(&url).with_slice_pages(4), "t").await.read_at_once().await.unwrap();
     assert!(parts.len() > 4);
     assert_ids(&parts, 5000);
     assert!(integers(&parts, "twice").into_iter().eq((1..=5000).map(|id| 2 * id)));
@@ -71,13 +71,13 @@ async fn rows_that_a_policy_hides_fail_the_table_unless_they_are_to_be_skipped()
         assert_eq!(source.check(&[request.clone()]).await.unwrap(), [(request.table.clone(), error)]);
 
         request.settings.hidden_rows = HiddenRows::Skip;
-        assert_ids(&read_at_once(&*source.open(&request).await.unwrap()).await.unwrap(), 400);
+        assert_ids(&Whole::open(&source, &request).await.read_at_once().await.unwrap(), 400);
     }
     assert_ids([&read(&source(&database.url()), "t").await], 900);
 }
 
 #[tokio::test]
-async fn a_role_that_may_not_export_snapshots_reads_in_one_slice() {
+async fn a_role_that_may_not_export_snapshots_reads_on_one_connection() {
     let database = database(&(numbered(900) + "REVOKE EXECUTE ON FUNCTION pg_export_snapshot FROM PUBLIC"));
     let (_, url) = login(&database, "GRANT SELECT ON t TO {role}");
     assert_ids([&read(&source(&url).with_slice_pages(1), "t").await], 900);
@@ -93,5 +93,5 @@ async fn a_roles_timeouts_do_not_end_a_read() {
     );
     let reading = open(&source(&url), "slow").await;
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    assert_ids(&read_at_once(&*reading).await.unwrap(), 1);
+    assert_ids(&reading.read_at_once().await.unwrap(), 1);
 }

@@ -1,7 +1,6 @@
 //! A reading holds the table as it was at one moment.
 
-use waybill_core::Source;
-use waybill_testkit::{Collector, read_slices, read_table};
+use waybill_testkit::read_table;
 
 use crate::support::*;
 
@@ -10,15 +9,15 @@ async fn workers_see_the_leaders_snapshot_whatever_is_written_meanwhile() {
     let database = database(&numbered(3000));
     let reading = open(&source(&database.url()).with_slice_pages(5), "t").await;
     // With the leader stuck on the first slice, workers must read the rest.
-    let leader = stall(&reading, 0).await;
-    let mut collector = Collector::new(reading.shape());
-    for slice in 1..reading.slices() {
+    let leader = reading.stall(0).await;
+    let mut parts = Vec::new();
+    for slice in 1..reading.slices {
         database.execute("UPDATE t SET id = id + 1; DELETE FROM t WHERE id % 7 = 0; INSERT INTO t VALUES (0)");
         database.execute("VACUUM (TRUNCATE false) t");
-        soon(reading.read(slice, &mut collector)).await.unwrap();
+        parts.push(soon(reading.read(slice)).await.unwrap());
     }
     leader.abort();
-    let ids = integers([&collector.finish()], "id");
+    let ids = integers(&parts, "id");
     assert!(ids[0] < 400 && ids.iter().copied().eq(ids[0]..=3000));
 }
 
@@ -31,7 +30,7 @@ async fn a_partition_attached_during_a_read_is_left_for_the_next() {
     let source = source(&database.url()).with_slice_pages(2);
     let reading = open(&source, "t").await;
     database.execute("ALTER TABLE t ATTACH PARTITION new FOR VALUES FROM (2001) TO (4001)");
-    assert_ids(&read_at_once(&*reading).await.unwrap(), 2000);
+    assert_ids(&reading.read_at_once().await.unwrap(), 2000);
     assert_ids([&read(&source, "t").await], 4000);
 }
 
@@ -66,12 +65,12 @@ async fn a_table_rewritten_as_it_is_opened_never_reads_as_empty() {
 #[tokio::test]
 async fn slices_are_named_and_counted_before_they_are_read() {
     let database = database(&(numbered(1000) + "ANALYZE t"));
-    let reading = source(&database.url()).with_slice_pages(6).open(&request("t")).await.unwrap();
-    assert_eq!((reading.slices(), reading.estimated_rows()), (3, Some(1000)));
-    let contents = read_slices(&*reading).await.unwrap();
+    let reading = open(&source(&database.url()).with_slice_pages(6), "t").await;
+    assert_eq!((reading.slices, reading.reading.estimated_rows()), (3, Some(1000)));
+    let parts = reading.read_at_once().await.unwrap();
     assert_eq!(
-        contents.origins[1],
-        r#"SELECT "id", "pad" FROM "public"."t" WHERE ctid >= '(6,0)' AND ctid < '(12,0)'"#
+        parts[1].origins[0],
+        r#"SELECT "id", "pad" FROM ONLY "public"."t" WHERE ctid >= '(6,0)' AND ctid < '(12,0)'"#
     );
-    assert_ids([&contents], 1000);
+    assert_ids(&parts, 1000);
 }

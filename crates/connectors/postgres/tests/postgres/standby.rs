@@ -1,8 +1,5 @@
 use waybill_core::{ErrorKind, Source};
-use waybill_testkit::{
-    postgres::{PASSWORD, Server, Setup},
-    read_slices,
-};
+use waybill_testkit::postgres::{PASSWORD, Server, Setup};
 
 use crate::support::*;
 
@@ -15,7 +12,7 @@ async fn a_standby_is_the_same_source_and_gives_way_to_replay() {
     let standby = primary.standby();
     let copy = standby.existing_database(database.name());
     let on_standby = source(&copy.url_as(&role, PASSWORD)).with_slice_pages(3);
-    assert_ids(&read_at_once(&*open(&on_standby, "t").await).await.unwrap(), 2000);
+    assert_ids(&open(&on_standby, "t").await.read_at_once().await.unwrap(), 2000);
     let identity = source(&url).discover().await.unwrap().identity;
     assert!(on_standby.discover().await.unwrap().identity.is_same_as(&identity));
 
@@ -32,7 +29,7 @@ async fn a_standby_is_the_same_source_and_gives_way_to_replay() {
     database.execute("ALTER TABLE t ADD more int");
     let replayed = "SELECT count(*) = 1 FROM pg_attribute WHERE attname = 'more'";
     tokio::task::spawn_blocking(move || copy.wait_until(replayed)).await.unwrap();
-    assert_eq!(read_slices(&*reading).await.unwrap_err().kind(), ErrorKind::Busy);
+    assert_eq!(reading.read_at_once().await.unwrap_err().kind(), ErrorKind::Busy);
 
     standby.promote();
     assert_eq!(on_standby.discover().await.unwrap().identity.timeline.as_deref(), Some("2"));
@@ -50,7 +47,7 @@ async fn a_conflict_with_recovery_is_a_passing_fault() {
     database.execute("VACUUM (TRUNCATE false) t");
     database.execute("CREATE TABLE to_flush_the_log ()");
     copy.wait_until(&format!("SELECT count(*) = 0 FROM {OUR_SESSIONS}"));
-    let error = read_slices(&*reading).await.unwrap_err();
+    let error = reading.read_at_once().await.unwrap_err();
     assert_says(&error, &["conflict with recovery", "hot_standby_feedback"]);
     assert_eq!(error.kind(), ErrorKind::Transient);
 }

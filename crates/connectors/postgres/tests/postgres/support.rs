@@ -10,7 +10,7 @@ use tokio::{sync::Notify, task::JoinHandle};
 use waybill_core::{
     Endpoint, Error, Result, Source, TableId,
     settings::TableSettings,
-    source::{Batch, ReadRequest, Reading, Sink},
+    source::{Batch, Digests, ReadRequest, Reading, Sink, Wanted},
 };
 use waybill_postgres::{Environment, PostgresSource};
 use waybill_testkit::{
@@ -70,15 +70,6 @@ pub async fn read(source: &dyn Source, table: &str) -> Contents {
     read_table(source, &request(table)).await.unwrap()
 }
 
-/// Reads all slices at once.
-pub async fn read_at_once(reading: &dyn Reading) -> Result<Vec<Contents>> {
-    let reads = (0..reading.slices()).map(|slice| async move {
-        let mut collector = Collector::new(reading.shape());
-        reading.read(slice, &mut collector).await.map(|()| collector.finish())
-    });
-    futures::future::try_join_all(reads).await
-}
-
 /// The sorted values of an integer column.
 pub fn integers<'a>(parts: impl IntoIterator<Item = &'a Contents>, column: &str) -> Vec<i64> {
     let arrays = parts.into_iter().map(|part| cast(part.column(column), &DataType::Int64).unwrap());
@@ -130,27 +121,50 @@ pub fn in_background(database: &Database, sql: &str) -> JoinHandle<()> {
     tokio::task::spawn_blocking(move || database.execute(&sql))
 }
 
-/// Starts to read a slice into a sink that never takes its first batch, and returns once it is stuck there.
-pub async fn stall(reading: &Arc<dyn Reading>, slice: usize) -> JoinHandle<Result<()>> {
-    struct Stuck(Arc<Notify>);
-
-    #[async_trait]
-    impl Sink for Stuck {
-        fn origin(&mut self, _: String) {}
-
-        async fn write(&mut self, _: Batch) -> Result<()> {
-            self.0.notify_one();
-            std::future::pending().await
-        }
-    }
-
-    let (reading, is_stuck) = (reading.clone(), Arc::new(Notify::new()));
-    let mut sink = Stuck(is_stuck.clone());
-    let task = tokio::spawn(async move { reading.read(slice, &mut sink).await });
-    soon(is_stuck.notified()).await;
-    task
+/// A reading of all of a table's rows.
+pub struct Whole {
+    pub reading: Arc<dyn Reading>,
+    pub slices: usize,
 }
 
-pub async fn open(source: &dyn Source, table: &str) -> Arc<dyn Reading> {
-    source.open(&request(table)).await.unwrap().into()
+pub async fn open(source: &dyn Source, table: &str) -> Whole {
+    Whole::open(source, &request(table)).await
+}
+
+impl Whole {
+    pub async fn open(source: &dyn Source, request: &ReadRequest) -> Self {
+        let mut reading = source.open(request, None).await.unwrap();
+        let slices = reading.choose(Wanted::All).await.unwrap();
+        Self { reading: reading.into(), slices }
+    }
+
+    pub async fn read(&self, slice: usize) -> Result<Contents> {
+        let mut collector = Collector::new(self.reading.shape());
+        self.reading.read(slice, &mut collector).await.map(|_| collector.finish())
+    }
+
+    pub async fn read_at_once(&self) -> Result<Vec<Contents>> {
+        futures::future::try_join_all((0..self.slices).map(|slice| self.read(slice))).await
+    }
+
+    /// Starts to read a slice into a sink that never takes its first batch, and returns once it is stuck there.
+    pub async fn stall(&self, slice: usize) -> JoinHandle<Result<Digests>> {
+        let (reading, is_stuck) = (self.reading.clone(), Arc::new(Notify::new()));
+        let mut sink = Stuck(is_stuck.clone());
+        let task = tokio::spawn(async move { reading.read(slice, &mut sink).await });
+        soon(is_stuck.notified()).await;
+        task
+    }
+}
+
+struct Stuck(Arc<Notify>);
+
+#[async_trait]
+impl Sink for Stuck {
+    fn origin(&mut self, _: String) {}
+
+    async fn write(&mut self, _: Batch) -> Result<()> {
+        self.0.notify_one();
+        std::future::pending().await
+    }
 }
