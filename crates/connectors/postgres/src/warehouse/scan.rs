@@ -1,8 +1,9 @@
 //! Reads rows back with the source's own decoder, so that equal values come out equal.
 
 use arrow::{array::AsArray, datatypes::Int64Type};
+use async_trait::async_trait;
 use waybill_core::{
-    Column, LogicalType, SCOPE_COLUMN,
+    Column, LogicalType, Result, SCOPE_COLUMN,
     destination::Field,
     source::{Batch, Sink},
 };
@@ -32,27 +33,21 @@ pub async fn run(line: &mut Line, setup: &Setup, scan: Scan<'_>, sink: &mut dyn 
     // Workers would only pass the rows through a queue, to the one process that sends them.
     line.run("SET LOCAL max_parallel_workers_per_gather = 0").await?;
 
-    let mut decoder = Decoder::new(&columns, &codecs);
-    line.copy_out(&query, async |mut copy| {
-        while let Some(mut rows) = copy.rows().await? {
-            let mut rest = &mut rows[..];
-            while !rest.is_empty() {
-                let taken = decoder.decode(rest)?;
-                rest = &mut rest[taken..];
-                if decoder.is_full() {
-                    sink.write(with_scopes(decoder.finish()?)).await?;
-                }
-            }
-        }
-        if !decoder.is_empty() {
-            sink.write(with_scopes(decoder.finish()?)).await?;
-        }
-        Ok(())
-    })
-    .await
+    let mut sink = Scoped(sink);
+    line.copy_out(&query, async |copy| Ok(Decoder::new(&columns, &codecs).pour(copy, &mut sink).await?)).await
 }
 
-fn with_scopes(mut batch: Batch) -> Batch {
-    batch.scopes = batch.columns.pop().and_then(|scopes| scopes.as_primitive_opt::<Int64Type>().cloned());
-    batch
+/// Makes each batch's last column its scopes.
+struct Scoped<'a>(&'a mut dyn Sink);
+
+#[async_trait]
+impl Sink for Scoped<'_> {
+    fn origin(&mut self, request: String) {
+        self.0.origin(request);
+    }
+
+    async fn write(&mut self, mut batch: Batch) -> Result<()> {
+        batch.scopes = batch.columns.pop().and_then(|scopes| scopes.as_primitive_opt::<Int64Type>().cloned());
+        self.0.write(batch).await
+    }
 }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// They follow the source's own, under which values print as they did there.
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 8] = [
     // Nobody's function or operator can then stand in for the server's own.
     "search_path = pg_catalog, pg_temp",
     // While a statement waits for a lock, all later readers wait behind it. Autovacuum takes a second to give way.
@@ -31,7 +31,6 @@ const SETTINGS: [&str; 9] = [
     "row_security = off",
     "standard_conforming_strings = on",
     "array_nulls = on",
-    "xmloption = content",
     // A sample of 6,000 rows is enough to choose between an index and a hash join.
     "default_statistics_target = 20",
     "client_min_messages = error",

@@ -16,7 +16,7 @@ const TIMES: [&str; 5] = [
     "interval",
 ];
 /// Their values hash, sort, and are equal only if they print alike.
-const EXACT: [&str; 27] = [
+const EXACT: [&str; 26] = [
     "boolean",
     "smallint",
     "integer",
@@ -26,7 +26,6 @@ const EXACT: [&str; 27] = [
     "character varying",
     "character",
     "name",
-    "\"char\"",
     "bytea",
     "date",
     "time without time zone",

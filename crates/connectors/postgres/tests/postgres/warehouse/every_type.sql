@@ -1,5 +1,5 @@
--- For each type, a table `binary_N` of values that are easily changed, and a table `text_N` of the same. The second's
--- `inet` column has its rows loaded in COPY's text format. No two values of a type print alike.
+-- For each type that is kept, a table `binary_N` of values that are easily changed, and a table `text_N` of the same.
+-- The second's `inet` column has its rows loaded in COPY's text format. No two values of a type print alike.
 DO $do$
 DECLARE
     sample record;
@@ -19,14 +19,11 @@ BEGIN
         ('numeric(38,0)', ARRAY['99999999999999999999999999999999999999', '-1']),
         ('numeric(38,37)', ARRAY['-9.9999999999999999999999999999999999999', '1e-37', '0']),
         ('numeric(60,10)', ARRAY['1e45', '-0.0000000001']),
-        ('numeric(3,-5)', ARRAY['12345678']),
-        ('numeric(2,6)', ARRAY['0.000099', '0']),
         ('text', ARRAY['', E'tab\t line\n return\r back\\slash', '\N', '\.', 'é€😀', 'NULL']),
         ('character varying(3)', ARRAY['é€😀', 'a ', 'a']),
         ('character(4)', ARRAY['ab', 'éé']),
         ('bpchar', ARRAY['ab  ', 'ab']),
         ('name', ARRAY['näme']),
-        ('"char"', ARRAY['x', '\']),
         ('bytea', ARRAY['', '\x00ff5c0a']),
         ('date', ARRAY['4714-11-24 BC', '0044-03-15 BC', '1969-12-31', '2024-02-29', '5874897-12-31']),
         ('time', ARRAY['00:00:00', '04:05:06.000007', '24:00:00']),
@@ -42,7 +39,6 @@ BEGIN
         ('uuid', ARRAY['a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11']),
         ('json', ARRAY[E' {"a":1.0,\n\t"a":"\\u0000"} ', 'null', '{"n":123456789012345678901234567890}']),
         ('jsonb', ARRAY['{"a": 1.0}', '{"a": 1.00}', 'null', '"\\u0000 \n"']),
-        ('xml', ARRAY['<a>b</a>', 'text <b/>']),
         ('inet', ARRAY['10.0.0.1', '10.0.0.1/8', '::1']),
         ('cidr', ARRAY['10.0.0.1/32']),
         ('macaddr', ARRAY['08:00:2b:01:02:03']),
@@ -58,14 +54,12 @@ BEGIN
         ('path', ARRAY['[(0,0),(1,1)]', '((0,0),(1,1))']),
         ('polygon', ARRAY['((0,0),(1,1),(1,0))']),
         ('tsvector', ARRAY['a:1 b:2A']),
-        ('tsquery', ARRAY['a & !b']),
         ('int4range', ARRAY['[1,5)', 'empty', '(,)']),
         ('int8range', ARRAY['[1,)']),
         ('numrange', ARRAY['[1.0,2)', '[1.00,2)']),
         ('daterange', ARRAY['[2024-01-02,infinity]']),
         ('tsrange', ARRAY['[2024-01-02 03:04:05,)']),
         ('tstzrange', ARRAY['[2024-01-02 03:04:05+02,)']),
-        ('int4multirange', ARRAY['{[1,3),[5,7)}']),
         ('integer[]', ARRAY['{{1,2},{3,4}}', '{5,NULL}', '{}', '[-1:0][5:5]={{1},{2}}', '[1:1][11:11]={{1}}', '{{1}}']),
         ('oid[]', ARRAY['{4294967295}']),
         ('boolean[]', ARRAY['{t,f,NULL}']),

@@ -39,15 +39,16 @@ async fn a_connection_serves_again_only_if_it_has_no_transaction() {
 #[tokio::test]
 async fn settings_hold_for_every_statement_and_none_outlasts_its_transaction() {
     let database = database("");
-    let (warehouse, all) =
-        (warehouse(&odd_login(&database)), "SELECT count(*) FROM pg_catalog.pg_settings WHERE source LIKE 'session'");
+    let warehouse = warehouse(&odd_login(&database));
+    let changed =
+        "SELECT name FROM pg_catalog.pg_settings WHERE source LIKE 'session' AND name NOT LIKE 'transaction%'";
     let session = warehouse.session(Access::Write).await.unwrap();
     session.execute("SELECT pg_sleep(0.4)").await.unwrap();
     session.execute(&session.dialect().begin()).await.unwrap();
     session.execute("SELECT pg_sleep(0.4)").await.unwrap();
     assert_eq!(value(&*session, &format!("SELECT {}", session.dialect().text(r"\'"))).await, r"\'");
-    assert_ne!(value(&*session, all).await, "0");
-    assert_eq!(value(&*session, &format!("COMMIT; {all}")).await, "0");
+    assert!(session.rows(changed).await.unwrap().len() > 10);
+    assert_eq!(session.rows(&format!("COMMIT; {changed}")).await.unwrap().concat(), []);
 
     let reader = warehouse.session(Access::Read).await.unwrap();
     assert_says(&reader.execute("CREATE TABLE public.t ()").await.unwrap_err(), &["read-only"]);

@@ -11,7 +11,7 @@ use waybill_testkit::postgres::Database;
 pub use crate::support::*;
 
 /// Settings under which values print, parse or compare in other ways.
-const ODD_SETTINGS: [&str; 12] = [
+const ODD_SETTINGS: [&str; 11] = [
     "DateStyle = 'German, DMY'",
     "IntervalStyle = sql_standard",
     "TimeZone = 'Europe/Amsterdam'",
@@ -19,7 +19,6 @@ const ODD_SETTINGS: [&str; 12] = [
     "bytea_output = escape",
     "standard_conforming_strings = off",
     "array_nulls = off",
-    "xmloption = document",
     "client_encoding = LATIN1",
     "default_transaction_isolation = serializable",
     "search_path = public, pg_catalog",
