@@ -64,19 +64,23 @@ fn start_of<const N: usize>(bytes: &[u8]) -> [u8; N] {
     bytes.first_chunk().copied().unwrap_or([0; N])
 }
 
+#[inline]
 fn push(bytes: &mut Vec<u8>, value: ValueRef) {
-    let mut put = |class: u8, head: &[u8], body: &[u8]| {
-        bytes.push(class);
-        bytes.extend_from_slice(head);
-        bytes.extend_from_slice(body);
-    };
     match value {
-        ValueRef::Null => put(NULL, &[], &[]),
-        ValueRef::Integer(number) => put(INTEGER, &number.to_le_bytes(), &[]),
-        ValueRef::Real(number) => put(REAL, &number.to_le_bytes(), &[]),
-        ValueRef::Text(text) => put(TEXT, &(text.len() as u32).to_le_bytes(), text),
-        ValueRef::Blob(blob) => put(BLOB, &(blob.len() as u32).to_le_bytes(), blob),
+        ValueRef::Null => bytes.push(NULL),
+        ValueRef::Integer(number) => push_head(bytes, INTEGER, number.to_le_bytes()),
+        ValueRef::Real(number) => push_head(bytes, REAL, number.to_le_bytes()),
+        ValueRef::Text(body) | ValueRef::Blob(body) => {
+            let class = if matches!(value, ValueRef::Text(_)) { TEXT } else { BLOB };
+            push_head(bytes, class, (body.len() as u32).to_le_bytes());
+            bytes.extend_from_slice(body);
+        }
     }
+}
+
+fn push_head<const N: usize>(bytes: &mut Vec<u8>, class: u8, head: [u8; N]) {
+    bytes.push(class);
+    bytes.extend_from_slice(&head);
 }
 
 /// Runs a statement that gives so many columns, and after them perhaps the rowid.
