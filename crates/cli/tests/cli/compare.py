@@ -21,6 +21,9 @@ import psycopg
 Row = tuple[Any, ...]
 Table = tuple[str, list[str], Callable[[list[str]], list[Row]]]
 
+# Waybill's own columns, which end a table.
+OWN = ["_wb_scope", "_wb_synced_at", "_wb_origin"]
+
 
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -126,8 +129,8 @@ def main(source: str, warehouse_path: str, prefix: str) -> None:
     for name, columns, read in sqlite_tables(source[7:]) if is_sqlite else postgres_tables(source):
         table = f"{prefix}_{name}"
         described = warehouse.execute(f"DESCRIBE {table}").fetchall()
-        names, types = [c[0] for c in described], [c[1] for c in described[:-2]]
-        if names != [*(re.sub(r"\W", "_", c) for c in columns), "_wb_synced_at", "_wb_origin"]:
+        names, types = [c[0] for c in described], [c[1] for c in described[: -len(OWN)]]
+        if names != [*(re.sub(r"\W", "_", c) for c in columns), *OWN]:
             sys.exit(f"{table} has the columns {names}, not {columns}")
         selected = ", ".join(map(warehouse_value, map(quote, names), types))
         copied = warehouse.execute(f"SELECT {selected} FROM {table}").fetchall()

@@ -4,7 +4,7 @@ use std::{env, path::Path, process::Command};
 
 use waybill_testkit::postgres::{Database, Server};
 
-use crate::support::{Ran, Scratch, WAREHOUSE};
+use crate::support::{Ran, Scratch, WAREHOUSE, pluck};
 
 /// Copies a source, and returns what the comparison prints.
 #[track_caller]
@@ -54,6 +54,25 @@ fn random_values_of_every_type_arrive_equal() {
         random_rows(&database, seed);
         assert_eq!(copy_and_compare(&scratch, &database.url()), "1 tables, 2000 rows, 50000 values: all equal");
     }
+}
+
+/// With no key, the rows that are read again are matched by all their values.
+#[test]
+fn random_values_stay_equal_through_syncs_that_read_only_some_rows() {
+    let (database, scratch) = (Server::shared().database(), Scratch::new());
+    random_rows(&database, 0.3);
+    database.execute("CREATE TABLE keyed AS TABLE random; ALTER TABLE keyed ADD PRIMARY KEY (id)");
+    copy_and_compare(&scratch, &database.url());
+    for table in ["random", "keyed"] {
+        database.execute(&format!(
+            "UPDATE {table} SET id = -id WHERE id % 200 = 1; DELETE FROM {table} WHERE id % 200 = 2;
+             UPDATE {table} SET f8 = -f8, span = justify_interval(span), words = words || ' ' WHERE id % 200 = 3"
+        ));
+    }
+    let synced =
+        scratch.json(&["sync", "--from", &database.url(), "--to", "duckdb:warehouse.duckdb", "--name", "copy"], 0);
+    assert!(pluck(&synced["tables"], &["rows"]).iter().all(|rows| rows.parse::<u32>().unwrap() < 500), "{synced}");
+    compare(&scratch, &database.url()).exits(0).prints("2 tables, 3980 rows, 99500 values: all equal");
 }
 
 #[test]

@@ -64,6 +64,8 @@ pub struct Abilities {
     pub shows_keys: bool,
     /// Waybill can tell a renamed column from a new one.
     pub shows_renames: bool,
+    /// A table is read in several slices, so a copy that is cut short has finished some.
+    pub has_slices: bool,
 }
 
 /// An empty source, and the application that writes to it.
@@ -110,8 +112,8 @@ impl Contents {
 pub struct Limits {
     /// Its text may hold the character NUL.
     pub holds_nul: bool,
-    /// A user's view stands in the way of a change to the type of a column that it shows.
-    pub views_pin_types: bool,
+    /// It refuses a second row with the same key in a mirror.
+    pub enforces_keys: bool,
 }
 
 /// An empty warehouse, and a user of it. It holds nothing open between calls that would keep Waybill out.

@@ -1,5 +1,7 @@
 //! A cursor finds every row that was added or changed, once.
 
+use jiff::{Timestamp, ToSpan};
+
 use super::{BY_CURSOR, METHODS, inserts, many_rows};
 use crate::conformance::{
     Route, Type,
@@ -28,8 +30,10 @@ pub fn rows_that_tie_with_the_cursor_arrive_once(route: &Route) {
 /// Where the source cannot show that a transaction is open, `lookback` covers it.
 pub fn a_row_that_commits_behind_the_cursor_arrives(route: &Route) {
     let by_date = "method = 'cursor'\ncursor = 'updated'";
-    let (first, slow, quick) =
-        ("0|2024-01-01 09:00:00|NULL", "1|2024-01-02 10:00:00|NULL", "2|2024-01-03 10:01:00|NULL");
+    // They are older than any source looks back by itself.
+    let row = |id, hours: i64| format!("{id}|{}|NULL", (Timestamp::now() - hours.hours()).strftime("%F %T"));
+    let rows = [row(0, 40), row(1, 30), row(2, 20)];
+    let [first, slow, quick] = rows.each_ref();
     route.create("watched", &DATED, &["id"], by_date, &inserts([first]));
     route.create("windowed", &DATED, &["id"], &format!("{by_date}\nlookback = '2d'"), &inserts([first, quick]));
     route.sync();
@@ -43,8 +47,8 @@ pub fn a_row_that_commits_behind_the_cursor_arrives(route: &Route) {
     }
     route.apply("windowed", &inserts([slow]));
     route.sync();
-    route.expect("watched", "id|updated|created", &[first, slow, quick]);
-    route.expect("windowed", "id|updated|created", &[first, slow, quick]);
+    route.expect("watched", "id|updated|created", &rows);
+    route.expect("windowed", "id|updated|created", &rows);
 }
 
 /// A second column may stand in where the first is NULL.

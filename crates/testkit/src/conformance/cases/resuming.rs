@@ -6,10 +6,11 @@ use crate::conformance::{
     route::{copy_of, delete, insert, rows_read, update},
 };
 
-/// Kills a first copy once some of it is in the warehouse, out of readers' sight.
+/// Kills a first copy once some of it is staged in the warehouse, out of readers' sight.
 fn interrupt(route: &Route) {
     route.use_small_packages(true);
-    route.kill("sync", "load.committed", 1);
+    let has_slices = route.source.abilities().has_slices;
+    route.kill("sync", if has_slices { "load.committed" } else { "load.before_commit" }, 0);
     assert_eq!(route.destination.read(&[copy_of("t")]), [None], "readers see half a copy");
 }
 
@@ -26,7 +27,7 @@ fn continues(route: &Route, settings: &str) {
     // What was staged is all that it has to go on.
     route.delete_working_files();
     let read = rows_read(&route.sync(), "t");
-    assert!(read < MANY, "it read all {read} rows again");
+    assert!(read < MANY || !route.source.abilities().has_slices, "it read all {read} rows again");
     route.expect("t", "id|stamp|v", &rows);
 }
 

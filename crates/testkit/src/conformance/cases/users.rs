@@ -26,10 +26,9 @@ pub fn a_users_column_keeps_its_values(route: &Route) {
     }
 }
 
-/// If a view is in the way of a wider type, the table fails alone, and the error names the view.
+/// The view shows the column that is widened, and the index is on it.
 pub fn views_grants_and_indexes_survive_a_reload_and_a_wider_type(route: &Route) {
     route.keyed("t", "", &["1|1|a"]);
-    route.keyed("other", "", &["1|1|a"]);
     route.sync();
     route.execute("CREATE VIEW report AS SELECT id, stamp, v FROM app_t");
     let plain = route.destination.adornments("app_t");
@@ -46,13 +45,6 @@ pub fn views_grants_and_indexes_survive_a_reload_and_a_wider_type(route: &Route)
     expect_in_view("1|1|b");
 
     route.apply("t", &[retype("stamp", Type::BigInteger), update("id=1", "stamp=9007199254740993")]);
-    if route.destination.limits().views_pin_types {
-        route.expect_failure_of("t", "report");
-        expect_in_view("1|1|b");
-        route.execute("DROP VIEW report");
-        route.sync();
-        route.execute("CREATE VIEW report AS SELECT id, stamp, v FROM app_t");
-    }
     route.sync();
     expect_in_view("1|9007199254740993|b");
 }

@@ -17,11 +17,11 @@ fn counts(ran: &Ran, table: &str) -> String {
 /// A changed, a missing, an extra and a duplicated row. The other rows keep their `_wb_synced_at`.
 pub fn verify_finds_damage_and_repairs_only_that(route: &Route) {
     let rows = Vec::from_iter((1..=9).map(|id| format!("{id}|{id}|v{id}")));
-    route.keyed("mirror", "", &rows);
+    route.keyed("keyed", if route.destination.limits().enforces_keys { "mode = 'soft_delete'" } else { "" }, &rows);
     route.keyed("history", "mode = 'history'", &rows);
     route.keyless("keyless", "", &rows);
     route.sync();
-    let tables = ["mirror", "history", "keyless"];
+    let tables = ["keyed", "history", "keyless"];
     let undamaged =
         |table| route.rows(table, "id|_wb_synced_at|_wb_origin").into_iter().filter(|row| row.as_str() > "5");
     let before = tables.map(|table| Vec::from_iter(undamaged(table)));
@@ -35,7 +35,7 @@ pub fn verify_finds_damage_and_repairs_only_that(route: &Route) {
 
     let found = route.run("verify").exits(3);
     assert_eq!(tables.map(|table| counts(&found, table)), ["1|1|2|0", "1|1|2|0", "0|2|3|0"]);
-    let examples = &entry(&found, "mirror")["examples"];
+    let examples = &entry(&found, "keyed")["examples"];
     let wanted = [r#"{"id":0}|extra"#, r#"{"id":1}|changed"#, r#"{"id":2}|missing"#, r#"{"id":3}|extra"#];
     assert_eq!(pluck(examples, &["key", "kind"]), wanted);
     assert_eq!(pluck(&examples[1]["columns"], &["column", "source", "warehouse"]), ["v|v1|wrong"]);

@@ -109,7 +109,9 @@ impl Model {
             self.make(next);
             self.write();
         }
-        let staging = self.route.destination.tables().into_iter().find(|table| table.starts_with("_wb_stage"));
+        let is_staging =
+            |table: &String| ["_wb_stage", "_wb_gone", "_wb_work"].iter().any(|kind| table.starts_with(kind));
+        let staging = self.route.destination.tables().into_iter().find(is_staging);
         assert_eq!(staging, None, "a finished sync left a staging table");
     }
 
@@ -155,7 +157,7 @@ impl Model {
             Move::Repair => {
                 self.sync("sync", "");
                 self.route.run("verify --repair").exits(0);
-                self.subjects.iter_mut().for_each(|subject| subject.was_read(true, true));
+                self.subjects.iter_mut().for_each(|subject| subject.was_read(true, subject.ghosts() > 0));
                 self.look(true);
             }
         }

@@ -1,6 +1,6 @@
 //! One table of the model test: what its source holds, and what the warehouse may.
 
-use waybill_core::settings::Method;
+use waybill_core::settings::{Method, Mode};
 
 use super::{
     super::Contents,
@@ -87,8 +87,12 @@ impl Subject {
         skipped.or_else(|| may_miss_deletes.then(|| taken(false)).flatten()).or_else(|| taken(true))
     }
 
-    /// Just after a sync: the current rows that the source has deleted, unseen by a cursor.
+    /// Just after a sync: the current rows that the source has deleted, unseen by a cursor. In `append` they
+    /// are meant to stay.
     pub fn ghosts(&self) -> usize {
+        if self.rules.mode == Mode::Append {
+            return 0;
+        }
         self.reference.versions.iter().filter(|version| version.to.is_none()).count()
             - self.application.table.rows.len()
     }
