@@ -127,7 +127,7 @@ impl<'a> Lane<'a> {
     }
 
     fn concerns_table(&self) -> bool {
-        self.load.steps.iter().any(|step| matches!(step.action, Action::Begin | Action::Publish))
+        self.load.begins() || self.load.publishes()
     }
 
     /// The state after the last step, unless rows turn out to go.
@@ -180,8 +180,7 @@ impl<'a> Lane<'a> {
     }
 
     fn staging<'s>(&'s self, state: &'s LaneState, live: Option<&LiveTable>) -> Option<Staging<'s>> {
-        let publishes = self.load.steps.last().is_some_and(|step| matches!(step.action, Action::Publish));
-        let is_all_at_once = self.ledger.dialect().has_transactions() && self.load.begins() && publishes;
+        let is_all_at_once = self.ledger.dialect().has_transactions() && self.load.begins() && self.load.publishes();
         let mut staging = Staging::of(self.ledger, state)?;
         staging.is_in_place = is_all_at_once && live.is_none() && self.load.commit.layout.mode == Mode::Mirror;
         Some(staging)

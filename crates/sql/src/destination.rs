@@ -67,6 +67,12 @@ impl<D: Driver> Destination for SqlDestination<D> {
     }
 
     async fn apply(&self, loads: &[Load]) -> Result<Vec<Applied>> {
+        if loads
+            .iter()
+            .any(|load| load.before.is_some() && load.publishes() && !load.commit.evolution.masked.is_empty())
+        {
+            self.driver.schedule_erasure().await?;
+        }
         apply(self.ledger(&*self.driver.session(Access::Write).await?), loads, &self.clean).await
     }
 

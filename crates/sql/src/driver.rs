@@ -33,6 +33,12 @@ pub trait Driver: Send + Sync {
     /// Runs a user's own SQL.
     async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()>;
 
+    /// Called before values are taken out that must leave no trace. A driver that owns the warehouse's files rids
+    /// them of those by the time that it is closed.
+    async fn schedule_erasure(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Lets go of the warehouse until the next call.
     async fn close(&self) -> Result<()>;
 }

@@ -17,6 +17,7 @@ use waybill_sql::{Access, Dialect, Driver, LiveTable, Scan, Session};
 use crate::{
     catalog,
     dialect::DuckDialect,
+    erasure,
     errors::{about_file, explain, is_out_of_memory},
     instance::{Instance, Lease, Purpose},
     query, scan,
@@ -86,7 +87,15 @@ impl Driver for DuckDriver {
         query::run(&self.instance, sql, sink).await
     }
 
+    async fn schedule_erasure(&self) -> Result<()> {
+        erasure::schedule(&self.path)
+    }
+
     async fn close(&self) -> Result<()> {
+        if erasure::is_due(&self.path) && self.instance.lock().await.is_loading() {
+            let lease = Instance::lease(&self.instance, Purpose::Change).await?;
+            return blocking(move || erasure::erase(lease)).await;
+        }
         let mut instance = self.instance.clone().lock_owned().await;
         blocking(move || {
             instance.close();

@@ -166,6 +166,11 @@ impl Instance {
         }
     }
 
+    /// Whether it is open, and for loads.
+    pub fn is_loading(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.purpose == Purpose::Load)
+    }
+
     /// Gives the next load more memory, unless it has had the most.
     pub fn raise_memory(&mut self) -> bool {
         let can = self.thread_memory_mib < MOST_THREAD_MEMORY_MIB;

@@ -3,6 +3,7 @@
 mod catalog;
 mod dialect;
 mod driver;
+mod erasure;
 mod errors;
 mod instance;
 mod query;

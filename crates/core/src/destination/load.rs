@@ -178,6 +178,11 @@ impl Load {
     pub fn begins(&self) -> bool {
         self.steps.first().is_some_and(|step| matches!(step.action, Action::Begin))
     }
+
+    /// Whether they end one.
+    pub fn publishes(&self) -> bool {
+        self.steps.last().is_some_and(|step| matches!(step.action, Action::Publish))
+    }
 }
 
 /// What a commit did to a table's current rows.

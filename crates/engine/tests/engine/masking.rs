@@ -77,3 +77,33 @@ async fn a_column_that_may_have_been_renamed_is_not_copied_in_clear() {
     assert!(only_error(&project.try_sync().await.unwrap()).to_string().contains("If it was renamed"));
     assert_eq!(project.query("SELECT count(*) FROM duckdb_columns() WHERE column_name = 'tax_id'").await, ["0"]);
 }
+
+#[tokio::test]
+async fn no_byte_of_a_masked_value_stays_in_duckdbs_file() {
+    const SECRET: &str = "hunter2-4111";
+    for (mode, hashes) in [(Mode::Mirror, false), (Mode::History, false), (Mode::History, true)] {
+        let mut project = Project::new().with_scopes();
+        project.settings().mode = mode;
+        project.source.set("other", Rows::ids([7]));
+        project.source.set("t", rows(&[(1, SECRET)]));
+        project.sync().await;
+        project.query("CREATE VIEW mine AS FROM shop_other; CREATE INDEX by_id ON shop_other (id)").await;
+        project.destination.close().await.unwrap();
+        let file = project.pipeline.store.root().with_file_name("shop.duckdb");
+        let holds_secret = || std::fs::read(&file).unwrap().windows(7).any(|bytes| bytes == &SECRET.as_bytes()[..7]);
+        assert!(holds_secret());
+
+        let settings = project.settings();
+        *(if hashes { &mut settings.hash_if_present } else { &mut settings.exclude_if_present }) = vec!["v".to_owned()];
+        project.sync().await;
+        project.destination.close().await.unwrap();
+        assert!(!holds_secret(), "{mode}, hashed: {hashes}");
+        assert_eq!(std::fs::read_dir(file.parent().unwrap()).unwrap().count(), 2, "only the file and the packages");
+        assert_eq!(project.query("SELECT id, (SELECT index_name FROM duckdb_indexes()) FROM mine").await, ["7|by_id"]);
+        assert_eq!(
+            project.query("SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL").await,
+            ["v1.4.0+"]
+        );
+        assert!(project.sync().await.tables.iter().all(|table| table.rows == 0));
+    }
+}

@@ -19,8 +19,7 @@ async fn names_work_unquoted() {
 async fn columns_whose_names_collide_all_arrive_and_never_move() {
     let project = Project::new();
     let named = |names: &[&str]| names.iter().fold(Rows::default(), |rows, name| rows.with_text(name, &[name]));
-    let pairs =
-        "SELECT name, value FROM (UNPIVOT (SELECT * EXCLUDE (_wb_scope, _wb_origin, _wb_synced_at) FROM shop_t) ON COLUMNS(*))";
+    let pairs = "SELECT name, value FROM (UNPIVOT (SELECT * EXCLUDE (_wb_scope, _wb_origin, _wb_synced_at) FROM shop_t) ON COLUMNS(*))";
     project.source.set("t", named(&["userId", "userid", "a-b", "a b", "%", "_wb_origin"]));
     project.sync().await;
     let first = project.query(pairs).await;
