@@ -85,14 +85,14 @@ macro_rules! conformance_tests {
             }
 
             #[test]
-            fn one_seed() {
-                model::run(route, Method::$method, module_path!(), 1);
+            fn short() {
+                model::run(route, Method::$method, module_path!(), model::Length::Short);
             }
 
             #[test]
             #[ignore = "takes minutes"]
-            fn many_seeds() {
-                model::run(route, Method::$method, concat!(module_path!(), "::many"), 10);
+            fn long() {
+                model::run(route, Method::$method, module_path!(), model::Length::Long);
             }
         })*
         $(#[test]

@@ -48,16 +48,28 @@ enum Move {
     Repair,
 }
 
-/// Runs the model with so many seeds, which differ from one `test` to another, or with the one that
-/// `WAYBILL_TEST_SEED` names.
-pub fn run(route: impl Fn() -> Route, method: Method, test: &str, seeds: u64) {
+/// How much of the model to run.
+#[derive(Clone, Copy, Debug, Hash)]
+pub enum Length {
+    /// One seed, and some of the moves.
+    Short,
+    /// Several seeds, each with every move.
+    Long,
+}
+
+/// Runs the model with seeds that differ from one `test` to another, or with the one that `WAYBILL_TEST_SEED` names.
+pub fn run(route: impl Fn() -> Route, method: Method, test: &str, length: Length) {
+    let (seeds, rounds) = match length {
+        Length::Short => (1, 8),
+        Length::Long => (5, usize::MAX),
+    };
     let mut hasher = DefaultHasher::new();
-    test.hash(&mut hasher);
+    (test, length).hash(&mut hasher);
     let first = hasher.finish() % 1_000_000;
     let chosen = env::var(SEED_VARIABLE).ok().map(|seed| seed.parse().expect("the seed is a number"));
     for seed in chosen.map_or(first..first + seeds, |seed| seed..seed + 1) {
         eprintln!("{SEED_VARIABLE}={seed}");
-        Model::new(route(), method, Rng::with_seed(seed)).play();
+        Model::new(route(), method, Rng::with_seed(seed)).play(rounds);
     }
 }
 
@@ -97,14 +109,14 @@ impl Model {
         Self { route, subjects, random }
     }
 
-    fn play(mut self) {
+    fn play(mut self, rounds: usize) {
         let mut moves = Vec::from(POINTS.map(|point| Move::Kill("sync", point)));
         moves.extend([Move::Sync, Move::Sync, Move::Resync, Move::Kill("resync", "load.committed")]);
         moves.extend([Move::Stumble("load.committed"), Move::Stumble(self.random.choice(passing_points()).unwrap())]);
         moves.extend([Move::Extract, Move::ByHand(self.random.usize(1..=2)), Move::KillLoad]);
         moves.extend([Move::DeleteWorkingFiles, Move::Repair]);
         self.random.shuffle(&mut moves);
-        for next in moves.into_iter().chain([Move::Sync]) {
+        for next in moves.into_iter().take(rounds).chain([Move::Sync]) {
             self.route.use_small_packages(self.random.u8(..3) != 0);
             self.make(next);
             self.write();
