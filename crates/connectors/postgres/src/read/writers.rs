@@ -19,12 +19,12 @@ const PAUSE: Duration = Duration::from_millis(20);
 const PREPARED: &str = "prepared ";
 const BEFORE: &str = "before ";
 
-/// Autovacuum is the one process in a database that has no user. A transaction is listed as prepared before it gives
-/// up its virtual id, so in this order none slips between the two queries.
+/// Autovacuum has no user, and a session that is still logging in has no database. A transaction is listed as
+/// prepared before it gives up its virtual id, so in this order none slips between the two queries.
 const ON_A_PRIMARY: &str = "
 SELECT virtualxid, pid FROM pg_locks
-WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND pid <> pg_backend_pid() AND pid NOT IN (
-    SELECT pid FROM pg_stat_activity WHERE datname IS DISTINCT FROM current_database() OR usesysid IS NULL
+WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND pid <> pg_backend_pid() AND pid IN (
+    SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL
 );
 SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()";
 

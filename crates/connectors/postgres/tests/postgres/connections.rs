@@ -68,7 +68,8 @@ async fn a_connection_cut_at_any_point_is_a_passing_fault() {
     let database = database(&numbered(20_000));
     let proxy = Proxy::start(database.port());
     for bytes in [0, 1, 30, 200, 600, 900, 1500, 2200, 100_000, 2_000_000] {
-        let source = source(&database.url_through(&proxy));
+        // With a watcher, the cut might fall on its connection and spare the read.
+        let source = capped(&database.url_through(&proxy), 1);
         proxy.cut_after(bytes);
         let error = read_table(&source, &request("t")).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Transient, "{bytes}: {error}");
