@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    Destination, Error, LaneState, Progress, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
+    ColumnStatus, Destination, Error, LaneState, Progress, Result, Shape, Source, SourceIdentity, Table, TableId,
+    TableName,
     destination::{Claim, Occupant},
     settings::{Integration, Selection, TableSettings},
     source::{Catalog, ReadRequest},
@@ -82,7 +83,7 @@ async fn plan_requests(
         None => Placement::default(),
     };
     placement.expect_source(&catalog.identity)?;
-    expect_shared_columns(integration, &catalog, placement.own_lanes(integration).map(|lane| &lane.progress))?;
+    expect_shared_columns(integration, &catalog, &placement, [])?;
     let mut settings: HashMap<_, _> = requests.into_iter().map(|request| (request.table, request.settings)).collect();
     let tables = catalog.tables.into_iter().map(|table| {
         let (written, target) = (settings.remove(&table.id), placement.targets.get(&table.id));
@@ -101,14 +102,19 @@ async fn plan_requests(
     Ok(Plan { source: catalog.identity, tables: tables.collect() })
 }
 
-/// Fails if a column that is left out or hashed in all tables at once is in none, and never was in these.
+/// Fails if a column that is left out or hashed in all tables at once is in none, and neither the destination nor
+/// the `remembered` progress of packages knows of it.
 pub(crate) fn expect_shared_columns<'a>(
     integration: &Integration,
     catalog: &Catalog,
-    lanes: impl Iterator<Item = &'a Progress>,
+    placement: &'a Placement,
+    remembered: impl IntoIterator<Item = &'a Progress>,
 ) -> Result<()> {
-    let known = lanes.flat_map(|progress| progress.named.keys()).map(String::as_str);
-    integration.selection.expect_shared_columns(catalog, &known.collect())
+    let lanes: Vec<_> = placement.own_lanes(integration).collect();
+    let named = lanes.iter().map(|lane| &lane.progress).chain(remembered).flat_map(|progress| progress.named.keys());
+    let stored = lanes.iter().flat_map(|lane| &lane.published.columns);
+    let stale = stored.filter(|column| column.status == ColumnStatus::Stale).map(|column| &column.source);
+    integration.selection.expect_shared_columns(catalog, &named.chain(stale).map(String::as_str).collect())
 }
 
 /// Finds every set-up problem at once. One that concerns a table starts with its name.

@@ -41,8 +41,7 @@ impl Pipeline {
             baselines.insert(request.table.clone(), self.baseline(request, &placement, copies).await);
         }
         let remembered = baselines.values().filter_map(|baseline| baseline.progress.as_ref());
-        let loaded = placement.own_lanes(&self.integration).map(|lane| &lane.progress);
-        expect_shared_columns(&self.integration, &catalog, remembered.chain(loaded))?;
+        expect_shared_columns(&self.integration, &catalog, &placement, remembered)?;
 
         self.announce(&catalog, &chosen);
         let Chosen { mut requests, absent } = chosen;

@@ -41,11 +41,7 @@ impl Pipeline {
         if !options.resync {
             placement.expect_source(&catalog.identity)?;
         }
-        expect_shared_columns(
-            &self.integration,
-            &catalog,
-            placement.own_lanes(&self.integration).map(|lane| &lane.progress),
-        )?;
+        expect_shared_columns(&self.integration, &catalog, &placement, [])?;
         for lane in with_tables(placement.stale_lanes(&self.integration, &catalog), destination).await? {
             tracing::warn!(
                 "the source no longer has {}; {} is stale, and kept as it was",
