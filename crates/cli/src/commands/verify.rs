@@ -100,11 +100,12 @@ fn conclusion(run: &Run<Verdict>) -> String {
     let behind = sum(|found| if found.repaired { 0 } else { found.behind });
     let open = sum(|found| if found.repaired { 0 } else { found.differences() });
     let finding = match (all, open) {
-        (0, _) => "no differences".to_owned(),
-        (_, 0) => format!("{} repaired", text::count(all, "difference")),
-        _ => format!("{}. Run it again with --repair to rewrite those rows", text::count(open, "difference")),
+        (0, _) if run.tables().iter().any(|table| table.result.is_err()) => String::new(),
+        (0, _) => ": no differences".to_owned(),
+        (_, 0) => format!(": {} repaired", text::count(all, "difference")),
+        _ => format!(": {}. Run it again with --repair to rewrite those rows", text::count(open, "difference")),
     };
-    let mut lines = format!("Verified {} in {}: {finding}.", run.share_done(), text::duration(run.elapsed));
+    let mut lines = format!("Verified {} in {}{finding}.", run.share_done(), text::duration(run.elapsed));
     if behind > 0 {
         lines +=
             &format!("\nThe source has changed {} since the last sync. That is no damage.", text::count(behind, "row"));

@@ -44,7 +44,7 @@ fn total(step: Step, run: &Run<TableReport>) -> String {
     let unchanged = match run.tables().iter().filter(|table| tally::is_unchanged(table)).count() {
         0 => String::new(),
         all if all == run.tables().len() => " Nothing had changed.".to_owned(),
-        some => format!(" {} had not changed.", text::count(some, "table")),
+        some => format!(" {} had nothing new.", text::count(some, "table")),
     };
     let (rows, time) = (text::count(run.ending().rows, "row"), text::duration(run.elapsed));
     format!("{verb} {}: {rows} {did} in {time}.{unchanged}", run.share_done())

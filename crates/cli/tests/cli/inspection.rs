@@ -1,4 +1,4 @@
-use crate::support::{Scratch, pluck};
+use crate::support::{Ran, Scratch, pluck};
 
 const BAD_TEXT: &str = "UPDATE orders SET card = CAST(x'e9' AS TEXT) WHERE id < 3";
 
@@ -43,13 +43,13 @@ fn discover_shows_what_is_chosen() {
     let scratch = Scratch::with_project("table.orders.exclude = ['card']");
     let tables = &scratch.json(&["discover", "shop"], 0)["tables"];
     let expected =
-        [r#"customers|table|true|full|["id"]"#, "eu_orders|view|false|null|[]", r#"orders|table|true|full|["id"]"#];
+        [r#"customers|table|true|auto|["id"]"#, "eu_orders|view|false|null|[]", r#"orders|table|true|auto|["id"]"#];
     assert_eq!(pluck(tables, &["name", "kind", "selected", "method", "key"]), expected);
     assert_eq!(
         pluck(&tables[2]["columns"], &["name", "type", "selected"]),
         ["id|int64|true", "region|text|true", "card|text|false"]
     );
-    scratch.run(&["discover", "--from", "sqlite:shop.db"]).exits(0).prints("key (id), method full");
+    scratch.run(&["discover", "--from", "sqlite:shop.db"]).exits(0).prints("key (id), method auto, mode mirror");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn status_runs_and_logs_tell_of_a_sync() {
     assert_eq!(shop["last_run"]["status"], "failed");
     assert_eq!(pluck(&scratch.json(&["runs"], 0)["runs"], &["status", "tables", "rows"]), ["failed|0|0", "done|2|5"]);
     scratch.run(&["logs"]).exits(0).prints(&failure);
-    scratch.run(&["logs", &id]).exits(0).prints("orders: loaded 3 rows");
+    scratch.run(&["logs", &id]).exits(0).prints("3 rows read");
     scratch.run(&["logs", "nothing"]).fails_once(2, "there is no run");
 }
 
@@ -106,4 +106,21 @@ fn status_and_rejects_serve_a_sync_that_had_no_project_file() {
     assert_eq!(pluck(&status["integrations"][0]["tables"], &["name", "rejected"]), ["customers|0", "orders|2"]);
     scratch.run(&["rejects", "list", "shp", "--to", "duckdb:w.duckdb"]).fails_once(2, "Did you mean `shop`?");
     assert_eq!(scratch.json(&["rejects", "accept", "--to", "duckdb:w.duckdb"], 0)["accepted"], 2);
+}
+
+#[test]
+fn status_shows_a_first_copy_that_readers_do_not_see_yet() {
+    let scratch = Scratch::with_project("tables = ['big']\ndisk_budget = '1 MB'");
+    scratch.sqlite(
+        "shop.db",
+        "CREATE TABLE big AS WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 12000)
+         SELECT id, randomblob(4000) AS noise FROM n",
+    );
+    Ran::of(scratch.command(&["sync"]).env("FAILPOINTS", "load.committed=return(kill)"));
+    scratch.run(&["status"]).exits(0).prints("shop_big: a copy is unfinished");
+    let table = scratch.json(&["status"], 0)["integrations"][0]["tables"][0].take();
+    assert!(table["rows"] == 0 && table["unfinished_rows"].as_u64() > Some(0), "{table}");
+    scratch.run(&["sync"]).exits(0);
+    let tables = &scratch.json(&["status"], 0)["integrations"][0]["tables"];
+    assert_eq!(pluck(tables, &["rows", "unfinished_rows"]), ["12000|null"]);
 }

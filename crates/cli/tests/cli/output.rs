@@ -33,8 +33,9 @@ fn control_characters_never_reach_the_terminal() {
         &format!("CREATE TABLE \"{name}\" (\"{name}\" TEXT); INSERT INTO \"{name}\" VALUES ('{name}')"),
     );
     let (query, unknown) = (format!("SELECT '{name}' AS \"{name}\""), format!("{name}c"));
-    let commands: [&[&str]; 8] = [
+    let commands: [&[&str]; 9] = [
         &["sync"],
+        &["verify"],
         &["sync", "--dry-run"],
         &["sync", "--table", &unknown],
         &["discover"],

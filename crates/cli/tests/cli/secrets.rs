@@ -54,3 +54,21 @@ fn an_address_in_the_wrong_place_is_not_echoed() {
     }
     assert_no_file_has(&scratch, "hunter2");
 }
+
+#[test]
+fn a_postgres_warehouse_serves_every_command_and_its_password_stays_in_dotenv() {
+    let (scratch, url) = (Scratch::with_shop(), Server::shared().database().url());
+    scratch.sqlite("shop.db", "UPDATE orders SET card = CAST(x'e9' AS TEXT) WHERE id = 1");
+    let run = |args: &[&str]| run_discreetly(&scratch, &[args, &["--to", &url]].concat(), PASSWORD);
+    run(&["sync", "--from", "sqlite:shop.db", "--name", "shop"]).exits(3).prints("rejects list shop --to");
+    run(&["status"]).exits(0).prints("shop_orders");
+    run(&["rejects", "list"]).exits(0).prints(r"\xe9");
+    run(&["rejects", "accept"]).exits(0).prints("Accepted 1 reject.");
+    run(&["sql", "SELECT count(*) AS n FROM shop_orders"]).exits(0).prints("\n3\n");
+    run(&["sql", "SELECT nothing"]).says("nothing");
+    run(&["add", "shop", "--from", "sqlite:shop.db"]).exits(0).prints("WAREHOUSE_PASSWORD");
+    for command in ["check", "extract", "load", "sync", "verify", "status", "logs"] {
+        run_discreetly(&scratch, &[command], PASSWORD).exits(0);
+    }
+    assert_no_file_has(&scratch, PASSWORD);
+}

@@ -11,7 +11,10 @@ fn init_add_sync_remove() {
 
     scratch.run(&["sync"]).exits(0);
     scratch.run(&["remove", "shop"]).exits(0).prints("Its tables stay in the warehouse");
-    assert_eq!(scratch.query("SELECT * EXCLUDE (_wb_synced_at, _wb_origin) FROM shop_orders WHERE id = 1"), ["1|EU"]);
+    assert_eq!(
+        scratch.query("SELECT * EXCLUDE (_wb_scope, _wb_synced_at, _wb_origin) FROM shop_orders WHERE id = 1"),
+        ["1|EU"]
+    );
     scratch.run(&["sync"]).fails_once(2, "waybill.toml has no integrations");
     scratch.run(&["remove", "shop"]).fails_once(2, "no integration `shop`");
 }

@@ -20,7 +20,7 @@ fn endless_sync(scratch: &Scratch) -> Running {
 fn two_addresses_make_a_sync() {
     let scratch = Scratch::with_shop();
     let ran = sync_with(&scratch, &["--name", "shop"]).exits(0);
-    ran.prints("shop_orders").prints("Synced 2 tables of shop: 5 rows").says("[shop] orders: loaded 3 rows");
+    ran.prints("shop_orders").prints("Synced 2 tables of shop: 5 rows read").says("[shop] orders: 3 ");
     assert_eq!(
         scratch.query("SELECT id, region, card FROM shop_orders ORDER BY id"),
         ["1|EU|4111", "2|US|4222", "3|EU|NULL"]
@@ -44,17 +44,31 @@ fn table_keys_work_as_flags() {
     sync_with(&scratch, &keys).exits(0);
     assert_eq!(scratch.tables(), ["orders"]);
     assert_eq!(
-        scratch.query("SELECT * EXCLUDE (_wb_synced_at, _wb_origin) FROM raw.orders ORDER BY id"),
+        scratch.query("SELECT * EXCLUDE (_wb_scope, _wb_synced_at, _wb_origin) FROM raw.orders ORDER BY id"),
         ["1|EU", "3|EU"]
     );
 }
 
 #[test]
+fn a_flag_can_name_a_column_of_one_table() {
+    let scratch = Scratch::with_shop();
+    let flags = "--cursor orders.id --hash customers.email --mode append --lookback 5m --on-schema-change stop";
+    let flags: Vec<_> = flags.split(' ').collect();
+    let found = scratch.json(&[&["discover", "--from", "sqlite:shop.db", "--table", "*"], &flags[..]].concat(), 0);
+    let expected = ["customers|auto|append|[]|true", r#"orders|cursor|append|["id"]|false"#];
+    assert_eq!(pluck(&found["tables"], &["name", "method", "mode", "cursor", "sees_deletes"]), expected);
+    assert_eq!(pluck(&found["tables"][0]["columns"], &["hashed"]), ["false", "true"]);
+    sync_with(&scratch, &flags).exits(0);
+    assert_eq!(scratch.query("SELECT DISTINCT length(email) FROM customers"), ["64"]);
+}
+
+#[test]
 fn flags_that_would_be_ignored_are_refused() {
     let scratch = Scratch::with_project("");
-    for flags in [["--cursor", "id"], ["--hash", "email"], ["--method", "log"], ["--mode", "history"]] {
+    for flags in [["--types", "id=text"], ["--option", "a=b"], ["--method", "log"]] {
         sync_with(&scratch, &flags).fails_once(2, "is not supported by this version");
     }
+    sync_with(&scratch, &["--cursor", "id", "--method", "full"]).fails_once(2, "`cursor` would have no effect");
     scratch.run(&["sync", "--exclude", "card"]).fails_once(2, "only together with --from");
     assert_eq!(scratch.files(), ["shop.db", "waybill.toml"]);
     sync_with(&scratch, &["--since", "2024-01-01"]).exits(0).says("warning: `since` has no effect");
@@ -147,6 +161,7 @@ fn a_running_sync_turns_a_second_away_and_shows_as_interrupted_once_killed() {
     let last_run = || scratch.json(&["status"], 0)["integrations"][0]["last_run"]["status"].clone();
     let running = endless_sync(&scratch);
     scratch.run(&["sync"]).fails_once(4, "another run of this integration is in progress");
+    scratch.run(&["verify"]).fails_once(4, "another run of this integration is in progress");
     assert_eq!(last_run(), "running");
     drop(running);
     assert_eq!(last_run(), "interrupted");
@@ -179,6 +194,11 @@ fn a_setting_that_would_not_keep_data_out_as_meant_stops_everything() {
         scratch.run(&["sync"]).fails_once(2, cause);
         assert!(!scratch.path("warehouse.duckdb").exists(), "{setting}");
     }
+    for setting in ["hash = ['emial']", "exclude = ['emial']"] {
+        let scratch = Scratch::with_project(setting);
+        scratch.run(&["sync"]).fails_once(2, "Did you mean `email`?");
+        assert!(scratch.tables().is_empty(), "{setting}");
+    }
 }
 
 #[test]
@@ -187,7 +207,7 @@ fn dropping_a_table_from_the_source_stops_nothing_and_is_mentioned_if_it_was_cop
     scratch.sqlite("shop.db", "CREATE TABLE scratchpad (a)");
     scratch.run(&["sync"]).exits(0);
     scratch.sqlite("shop.db", "DROP TABLE scratchpad; DROP TABLE customers");
-    scratch.run(&["sync"]).exits(0).says("the source no longer has customers; shop_customers is kept");
+    scratch.run(&["sync"]).exits(0).says("the source no longer has customers; shop_customers is stale");
     assert_eq!(scratch.tables(), ["shop_customers", "shop_orders"]);
     scratch.run(&["sql", "DROP TABLE shop_customers"]).exits(0);
     assert!(!scratch.run(&["sync"]).exits(0).stderr.contains("no longer has"));
