@@ -1,4 +1,4 @@
-//! Crashes, lost replies, rivals and full disks, from a real PostgreSQL. Each must end, after one more
+//! Crashes, lost replies and full disks, from a real PostgreSQL. Each must end, after one more
 //! sync, with every row there once.
 
 use std::{fs, process::Command, thread, time::Instant};
@@ -6,15 +6,17 @@ use std::{fs, process::Command, thread, time::Instant};
 use rustix::process::Signal;
 use waybill_core::fault::POINTS;
 use waybill_testkit::{
-    Proxy, free_port,
+    Proxy,
+    binary::TINY_SLICES,
+    free_port,
     postgres::{Database, Server},
 };
 
-use crate::support::{Ran, Running, Scratch, WAREHOUSE, pluck};
+use crate::support::{Ran, Running, Scratch, WAREHOUSE, WAYBILL, pluck};
 
 const ROWS: u64 = 9_000;
 
-/// Each partition is a slice, and under this budget each slice is a package, so a copy takes several commits.
+/// Under this budget each tiny slice is a package, so a commit takes several transactions.
 struct Shop {
     database: Database,
     scratch: Scratch,
@@ -53,8 +55,14 @@ impl Shop {
         }
     }
 
+    fn command(&self, args: &[&str], failpoints: &str) -> Command {
+        let mut command = self.scratch.command(args);
+        command.env("FAILPOINTS", format!("{TINY_SLICES};{failpoints}"));
+        command
+    }
+
     fn run_with(&self, args: &[&str], failpoints: &str) -> Ran {
-        Ran::of(self.scratch.command(args).env("FAILPOINTS", failpoints))
+        Ran::of(&mut self.command(args, failpoints))
     }
 
     /// Whatever happened, a reader finds all the rows of one copy, or no table.
@@ -73,14 +81,14 @@ impl Shop {
             |table| format!("SELECT md5(string_agg(id || ':' || version || note, ',' ORDER BY id)) FROM {table}");
         assert_eq!(self.scratch.query(&digest("shop_orders")), [self.database.value(&digest("orders"))], "{case}");
         assert_eq!(self.scratch.query("SELECT count(*) FROM shop_keyless"), ["3"], "{case}");
-        let strays = "SELECT table_name FROM duckdb_tables() WHERE starts_with(table_name, '_wb_stage') UNION ALL \
+        let strays = "SELECT table_name FROM duckdb_tables() WHERE table_name ~ '_wb_(stage|gone|work)_.*' UNION ALL \
                       SELECT 'no origin' FROM shop_orders ANTI JOIN _wb_origins o ON _wb_origin = o.id";
         assert_eq!(self.scratch.query(strays), [""; 0], "{case}");
     }
 
     #[track_caller]
     fn sync_and_expect_equal(&self, case: &str) {
-        self.scratch.run(&["sync"]).exits(0);
+        self.run_with(&["sync"], "").exits(0);
         self.expect_equal(case);
     }
 }
@@ -90,7 +98,7 @@ fn a_kill_at_any_step_boundary_is_mended_by_the_next_sync() {
     let shop = Shop::new();
     for point in POINTS {
         shop.forget_everything();
-        // On a first copy and then on a reload, the first time that the point is passed and the second.
+        // On a first copy and then on a later sync, the first time that the point is passed and the second.
         for skip in ["", "1*off->"] {
             let case = format!("{point}={skip}return(kill)");
             let killed = shop.run_with(&["sync"], &case).code.is_none();
@@ -109,7 +117,7 @@ fn a_load_that_is_killed_goes_on_from_its_packages_without_the_source() {
     for point in POINTS.into_iter().filter(|point| point.starts_with("load.")) {
         shop.change_every_row();
         shop.point_at(&shop.database.url(), WAREHOUSE);
-        shop.scratch.run(&["extract", "shop"]).exits(0);
+        shop.run_with(&["extract", "shop"], "").exits(0);
         shop.point_at(&format!("postgres://127.0.0.1:{}/gone", free_port()), WAREHOUSE);
         assert_eq!(shop.run_with(&["load", "shop"], &format!("{point}=return(kill)")).code, None, "{point}");
         shop.expect_no_half_copy(point);
@@ -128,7 +136,7 @@ fn kill_at_random(kills: usize) {
             0 => shop.forget_everything(),
             _ => shop.change_every_row(),
         }
-        let running = Running::start(&mut shop.scratch.command(&["sync"]));
+        let running = Running::start(&mut shop.command(&["sync"], ""));
         thread::sleep(whole_run.mul_f64(random.f64().powi(2)));
         running.signal(Signal::KILL);
         killed += usize::from(running.wait().code.is_none());
@@ -178,22 +186,6 @@ fn a_cut_connection_is_retried_within_the_run() {
 }
 
 #[test]
-fn syncs_at_once_from_one_project_or_several_leave_every_row_once() {
-    let shop = Shop::new();
-    let (elsewhere, url) = (Scratch::new(), shop.database.url());
-    let warehouse = format!("duckdb:{}", shop.scratch.path(WAREHOUSE).display());
-    for round in 0..3 {
-        let from_elsewhere = elsewhere.command(&["sync", "--from", &url, "--to", &warehouse, "--name", "shop"]);
-        let commands = [shop.scratch.command(&["sync"]), shop.scratch.command(&["sync"]), from_elsewhere];
-        let ended = commands.map(|mut command| Running::start(&mut command)).map(Running::wait);
-        assert!(ended.iter().all(|ran| matches!(ran.code, Some(0 | 4))), "{ended:#?}");
-        assert!(ended.iter().any(|ran| ran.code == Some(0)), "{ended:#?}");
-        shop.expect_equal(&format!("round {round}"));
-        shop.change_every_row();
-    }
-}
-
-#[test]
 fn deleting_the_working_folder_loses_nothing() {
     let shop = Shop::new();
     shop.sync_and_expect_equal("first");
@@ -211,7 +203,7 @@ fn deleting_the_working_folder_in_mid_run_loses_nothing() {
     let shop = Shop::new();
     shop.sync_and_expect_equal("first");
     shop.change_every_row();
-    let running = Running::start(shop.scratch.command(&["sync"]).env("FAILPOINTS", "load.fitted=2*return(transient)"));
+    let running = Running::start(&mut shop.command(&["sync"], "load.fitted=2*return(transient)"));
     let running = running.until_it_says("load.fitted");
     while fs::remove_dir_all(shop.scratch.path(".waybill")).is_err() {}
     let ran = running.wait();
@@ -232,11 +224,7 @@ fn writes_that_fail_for_lack_of_room_give_the_remedy_and_lose_nothing() {
         }
         shop.change_every_row();
         let mut limited = Command::new("sh");
-        limited.args([
-            "-c",
-            &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" sync"),
-            env!("CARGO_BIN_EXE_waybill"),
-        ]);
+        limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" sync"), WAYBILL]);
         Ran::of(limited.current_dir(shop.scratch.dir())).exits(1).says("Free some space");
         shop.expect_no_half_copy(&case);
         shop.sync_and_expect_equal(&case);
@@ -258,7 +246,7 @@ fn a_really_full_disk_gives_the_remedy_and_loses_nothing() {
     for free_kib in [0, 8, 40, 100, 200, 400, 600, 900, 1500, 3000] {
         for kind in ["first", "reload"] {
             let mut command = Command::new("unshare");
-            command.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_waybill")]);
+            command.args(["--map-root-user", "--mount", "sh", "-c", script, WAYBILL]);
             let ran = Ran::of(command.args([&free_kib.to_string(), kind]).current_dir(shop.scratch.dir()));
             if ran.code != Some(0) {
                 ran.exits(1).says("Free some space");

@@ -13,6 +13,9 @@ use tempfile::TempDir;
 
 pub use self::process::{Ran, Running, pluck};
 
+/// For `FAILPOINTS`: has sources cut even a small table into several slices.
+pub const TINY_SLICES: &str = "source.tiny_slices=return";
+
 /// A project's folder, which is deleted when dropped.
 pub struct Project {
     folder: TempDir,

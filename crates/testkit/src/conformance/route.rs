@@ -3,10 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, fs, process::Command, thread};
 
 use super::{Cells, Change, Contents, DestinationFixture, SourceFixture, Type, Value};
-use crate::binary::{Project, Ran};
-
-/// Has sources cut even a small table into several slices, each of which then is a package.
-const TINY_SLICES: &str = "source.tiny_slices=return";
+use crate::binary::{Project, Ran, TINY_SLICES};
 
 /// One test's world. If the test fails, it prints all that was done in it.
 pub struct Route {
