@@ -2,9 +2,12 @@
 
 use std::ops::Deref;
 
-use waybill_testkit::postgres::{Database, PASSWORD, Server, Session};
+use waybill_testkit::{
+    binary::TINY_SLICES,
+    postgres::{Database, PASSWORD, Server, Session},
+};
 
-use crate::support::{Ran, Running, Scratch, pluck};
+use crate::support::{Ran, Running, SHOP_PROJECT, Scratch, pluck};
 
 const EVERY_TYPE: &str = include_str!("../../../connectors/postgres/tests/postgres/warehouse/every_type.sql");
 const THREE_ROWS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10), (2, 20), (3, 30)";
@@ -94,7 +97,8 @@ fn every_type_arrives_as_itself_and_never_makes_a_needless_version() {
                 format!("FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 AND attname !~ '^_wb'");
             let names = from.value(&format!("SELECT string_agg(attname, ',') {columns}"));
             let all = format!(
-                "SELECT format_type(atttypid, atttypmod) {columns} ORDER BY attnum; SELECT {names} FROM {table} ORDER BY id"
+                "SELECT format_type(atttypid, atttypmod) {columns} ORDER BY attnum;
+                 SELECT {names} FROM {table} ORDER BY id"
             );
             assert_eq!(to.query(&all), from.query(&all), "{table} after {command}");
         }
@@ -110,7 +114,8 @@ fn types_that_only_the_source_has_become_their_nearest() {
                                   '<a/>'::xml, 12345678::numeric(3,-5) AS round",
     );
     site.sync();
-    let found = "SELECT concat_ws('|', mood, pg_typeof(mood), moods, pg_typeof(moods), pair, pg_typeof(code), money, xml, round) FROM t";
+    let found = "SELECT concat_ws('|', mood, pg_typeof(mood), moods, pg_typeof(moods), pair,
+                                   pg_typeof(code), money, xml, round) FROM t";
     assert_eq!(site.user().value(found), r#"fine|text|["fine"]|json|(1,x)|character varying|1234.50|<a/>|12300000"#);
     site.run(&["verify", "raw"]).exits(0);
 }
@@ -119,8 +124,10 @@ fn types_that_only_the_source_has_become_their_nearest() {
 fn sqlites_values_and_names_arrive() {
     let long = "é".repeat(40);
     let site = Site::from_sqlite(&format!(
-        r#"CREATE TABLE "Order" (id INTEGER PRIMARY KEY, "select" REAL, xmin INTEGER, {long}1 TEXT, {long}2 BLOB, doc JSON);
-           INSERT INTO "Order" VALUES (-9223372036854775808, 0.30000000000000004, 7, 'a\b', x'00ff', '{{"a":1.0, "a":2}}')"#
+        r#"CREATE TABLE "Order" (id INTEGER PRIMARY KEY, "select" REAL, xmin INTEGER,
+                                 {long}1 TEXT, {long}2 BLOB, doc JSON);
+           INSERT INTO "Order" VALUES (-9223372036854775808, 0.30000000000000004, 7,
+                                       'a\b', x'00ff', '{{"a":1.0, "a":2}}')"#
     ));
     site.sync();
     let row = site.user().query(r#"SELECT * FROM "order""#).concat().into_iter().flatten().take(6).collect::<Vec<_>>();
@@ -269,14 +276,12 @@ fn a_table_that_is_too_wide_fails_alone() {
 #[test]
 fn a_staging_table_with_too_few_rows_or_too_many_is_never_published() {
     // As a crash might leave it, and as a connection does that commits its share of a load which then fails.
-    for damage in ["DELETE FROM {} WHERE id % 2 = 0", "INSERT INTO {} SELECT id, _wb_scope, now(), 0 FROM {}"] {
-        let site = Site::new("CREATE TABLE t AS SELECT generate_series(1, 30000) AS id");
+    for damage in ["DELETE FROM {} WHERE id % 2 = 0", "INSERT INTO {} SELECT id, v, _wb_scope, now(), 0 FROM {}"] {
+        let site = Site::new("CREATE TABLE t AS SELECT id, md5(id::text) AS v FROM generate_series(1, 30000) id");
         site.configure(&site.source.url(), "disk_budget = '4KB'");
-        let mut killed = site.command(&["sync"]);
-        assert_eq!(
-            Ran::of(killed.env("FAILPOINTS", "source.tiny_slices=return;load.committed=return(kill)")).code,
-            None
-        );
+        let fault = format!("{TINY_SLICES};extract.package_sealed=return(kill)");
+        assert_eq!(Ran::of(site.command(&["extract", "raw"]).env("FAILPOINTS", fault)).code, None);
+        site.run(&["load", "raw"]);
         let user = site.user();
         let staging = user.value("SELECT tablename FROM pg_tables WHERE tablename ~ '^_wb_stage'");
         user.execute(&damage.replace("{}", &staging));
@@ -286,4 +291,12 @@ fn a_staging_table_with_too_few_rows_or_too_many_is_never_published() {
             [(); 2].map(|()| Some("30000".into()))
         );
     }
+}
+
+#[test]
+fn check_warns_of_an_encoding_that_cannot_hold_all_text() {
+    let (scratch, latin) = (Scratch::with_shop(), Server::shared().database_with("ENCODING 'LATIN1'"));
+    scratch.write("waybill.toml", format!("destinations.warehouse.url = '{}'\n{SHOP_PROJECT}", latin.url()));
+    scratch.run(&["check"]).exits(0).says("encoding is LATIN1");
+    scratch.run(&["sync"]).exits(0);
 }

@@ -77,7 +77,7 @@ impl<'a> Publication<'a> {
         let entry = |column: &Field| self.ledger.dialect().comparable("key", column);
         let was_entered_so = |new: &Field| {
             let mut old = before.published.columns.iter().map(|column| &column.field);
-            old.any(|old| commit.evolution.new_name(&old.name) == &new.name && entry(old) == entry(new))
+            old.any(|old| commit.evolution.new_name(&old.name) == new.name && entry(old) == entry(new))
         };
         let is_same = before.published.key.iter().map(|name| commit.evolution.new_name(name)).eq(&layout.key)
             && before.published.mode == layout.mode

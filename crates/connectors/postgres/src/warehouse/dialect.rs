@@ -174,7 +174,7 @@ fn array_as_json(value: &str, ty: &SqlType) -> String {
     });
     let bounds = format!("replace(regexp_replace(array_dims({value}), ':-?[0-9]+', '', 'g'), '][', ',')");
     format!(
-        "CASE WHEN {bounds} !~ '^.1(,1)*.$' THEN '{{\"lower_bounds\":' || {bounds} || ',\"values\":' || {lists} || '}}' \
-         ELSE {lists} END"
+        "CASE WHEN {bounds} !~ '^.1(,1)*.$' THEN '{{\"lower_bounds\":' || {bounds} || ',\"values\":' \
+         || {lists} || '}}' ELSE {lists} END"
     )
 }

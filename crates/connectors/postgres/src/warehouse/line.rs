@@ -75,6 +75,16 @@ impl Line {
         self.finish().await
     }
 
+    /// Does some work in the open transaction, or else in one of its own.
+    pub async fn in_transaction(&mut self, work: impl AsyncFnOnce(&mut Self) -> Answer<()>) -> Answer<()> {
+        if self.is_in_transaction() {
+            return work(self).await;
+        }
+        self.run("BEGIN").await?;
+        work(self).await?;
+        self.run("COMMIT").await.map(drop)
+    }
+
     /// Sends statements, whose reply must then be read to its end with [`next`](Self::next).
     pub async fn send(&mut self, sql: &str) -> Answer<()> {
         let prelude = match self.status {

@@ -52,31 +52,18 @@ impl Session for PostgresSession {
     }
 
     async fn scan(&self, scan: Scan<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let mut line = self.line.lock().await;
-        let is_alone = !line.is_in_transaction();
-        if is_alone {
-            line.run("BEGIN").await?;
-        }
-        scan::run(&mut line, &self.setup, scan, sink).await?;
-        if is_alone {
-            line.run("COMMIT").await?;
-        }
-        Ok(())
+        Ok(self.line.lock().await.in_transaction(async |line| scan::run(line, &self.setup, scan, sink).await).await?)
     }
 
     async fn reshape(&self, table: &TableName, statements: Vec<String>) -> Result<()> {
-        let (mut line, name) = (self.line.lock().await, self.dialect().table(table));
-        let is_alone = !line.is_in_transaction();
-        if is_alone {
-            line.run("BEGIN").await?;
-        }
-        for statement in statements {
-            let altered = views::alter(&mut line, &name, &statement).await;
-            altered.map_err(|trouble| Error::from(trouble).about(format!("cannot change the columns of {table}")))?;
-        }
-        if is_alone {
-            line.run("COMMIT").await?;
-        }
-        Ok(())
+        let name = self.dialect().table(table);
+        let alter = async |line: &mut Line| {
+            for statement in statements {
+                views::alter(line, &name, &statement).await?;
+            }
+            Ok(())
+        };
+        let altered = self.line.lock().await.in_transaction(alter).await;
+        altered.map_err(|trouble| Error::from(trouble).about(format!("cannot change the columns of {table}")))
     }
 }

@@ -76,7 +76,7 @@ impl Encoder {
         Self { queue, group: None, pending: None }
     }
 
-    /// Puts some whole rows in place of the buffer's contents, and gives their format. `None` after the last. It blocks.
+    /// Makes some whole rows the buffer's contents, and gives their format. `None` after the last. It blocks.
     pub fn fill(&mut self, buffer: &mut Vec<u8>) -> Result<Option<Format>> {
         let (rows, mut range) = loop {
             if let Some(pending) = self.pending.take() {

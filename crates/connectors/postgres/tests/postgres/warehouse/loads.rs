@@ -46,7 +46,9 @@ async fn a_load_takes_no_more_connections_than_it_may() {
     let database = database(SLOW);
     database.execute(&format!("ALTER DATABASE {} SET default_transaction_isolation = serializable", database.name()));
     let proxy = Proxy::start(database.port());
-    let endpoint = Endpoint { max_connections: Some(3), ..Endpoint::new(&database.url_through(&proxy), "/") };
+    // A try at TLS would be a connection of its own, which the proxy may count a moment longer.
+    let url = database.url_through(&proxy) + "?sslmode=disable";
+    let endpoint = Endpoint { max_connections: Some(3), ..Endpoint::new(&url, "/") };
     let session = warehouse_at(&endpoint).session(Access::Write).await.unwrap();
     assert_eq!(transactions_of_a_load(&database, &*session, "SELECT 1", true).await, 3);
     assert_eq!(transactions_of_a_load(&database, &*session, "SELECT 1", false).await, 1);

@@ -42,7 +42,8 @@ async fn every_type_is_kept_and_read_back_as_the_source_gave_it() {
     let (from, to) = (from.session(), to.session());
     for (name, contents) in &copied {
         let all = format!(
-            "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = '{name}'::regclass AND attnum = 2;
+            "SELECT format_type(atttypid, atttypmod) FROM pg_attribute
+             WHERE attrelid = '{name}'::regclass AND attnum = 2;
              SELECT v FROM {name} ORDER BY id"
         );
         assert_eq!(to.query(&all), from.query(&all));

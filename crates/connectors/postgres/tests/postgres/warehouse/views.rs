@@ -39,7 +39,8 @@ async fn views_come_back_with_all_that_hangs_on_them() {
            RESET ROLE;
            CREATE VIEW beside AS SELECT id FROM t;
            CREATE ROLE {role}_team ROLE {role}; GRANT CREATE ON SCHEMA public TO {role}_team;
-           ALTER VIEW high OWNER TO {role}_team; GRANT SELECT ON t, middle TO {role}_team; GRANT SELECT ON high TO {role}"#,
+           ALTER VIEW high OWNER TO {role}_team; GRANT SELECT ON t, middle TO {role}_team;
+           GRANT SELECT ON high TO {role}"#,
     );
     let before: Rows = database.query(VIEWS);
     alter(&url, &[r#"RENAME "n" TO "m""#, r#"ALTER "m" TYPE bigint"#]).await.unwrap();
@@ -65,7 +66,8 @@ async fn what_would_not_come_back_the_same_is_named_and_left_alone() {
         ),
         (
             format!(
-                "{view}; GRANT SELECT ON report TO {{other}} WITH GRANT OPTION; SET ROLE {{other}}; GRANT SELECT ON report TO PUBLIC"
+                "{view}; GRANT SELECT ON report TO {{other}} WITH GRANT OPTION;
+                 SET ROLE {{other}}; GRANT SELECT ON report TO PUBLIC"
             ),
             "passed on",
         ),
