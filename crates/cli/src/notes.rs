@@ -1,6 +1,9 @@
 //! Settings that are valid, and do less than their writer may think.
 
-use waybill_core::settings::{Method, Selection, TableSettings};
+use waybill_core::{
+    LogicalType, Shape,
+    settings::{Method, Selection, TableSettings},
+};
 use waybill_engine::PlannedTable;
 
 /// Whether `since` is set and no table can be read by date. It takes no look at the source.
@@ -16,15 +19,25 @@ pub fn sets_dates(selection: &Selection) -> bool {
 
 /// Names the chosen tables that ignore `since`, and those that ignore `lookback`.
 pub fn ignored_dates(tables: &[PlannedTable]) -> Vec<String> {
-    let note = |key: &str, is_set: fn(&TableSettings) -> bool| {
+    let note = |key: &str, is_set: fn(&TableSettings) -> bool, is_by_values: bool| {
         let ignores = |planned: &&PlannedTable| {
-            planned.settings.as_ref().is_some_and(is_set)
-                && planned.shape.as_ref().is_some_and(|shape| !TableSettings::reads_by_date(shape))
+            let is_undated =
+                |shape: &Shape| !TableSettings::reads_by_date(shape) && may_hold_dates(shape) == is_by_values;
+            planned.settings.as_ref().is_some_and(is_set) && planned.shape.as_ref().is_some_and(is_undated)
         };
         let names: Vec<_> = tables.iter().filter(ignores).map(|planned| planned.table.id.to_string()).collect();
-        (!names.is_empty())
-            .then(|| format!("these tables ignore `{key}`, as no cursor reads them by date: {}", names.join(", ")))
+        let reason =
+            if is_by_values { " unless their cursor's text is dates" } else { ", as no cursor reads them by date" };
+        (!names.is_empty()).then(|| format!("these tables ignore `{key}`{reason}: {}", names.join(", ")))
     };
-    let notes = [note("since", |own| own.since.is_some()), note("lookback", |own| own.lookback.is_some())];
-    notes.into_iter().flatten().collect()
+    let both =
+        |key, is_set: fn(&TableSettings) -> bool| [false, true].map(|is_by_values| note(key, is_set, is_by_values));
+    let notes = [both("since", |own| own.since.is_some()), both("lookback", |own| own.lookback.is_some())];
+    notes.into_iter().flatten().flatten().collect()
+}
+
+/// Whether the cursor is text with no native type, which only its values can show to be dates.
+fn may_hold_dates(shape: &Shape) -> bool {
+    let mut cursor = shape.columns.iter().filter(|column| shape.cursor.contains(&column.name));
+    cursor.any(|column| column.ty == LogicalType::Text && column.native.is_none())
 }

@@ -2,7 +2,7 @@
 //!
 //! With it, the `fail` crate's `FAILPOINTS` variable chooses: `NAME=return(kill)` ends the process
 //! there as `kill -9` would, and `NAME=return(transient)` or `NAME=return(failed)` gives such an error.
-//! `source.tiny_slices=return` has sources cut even a small table into several slices.
+//! `tiny_steps=return` has even a small table read in several slices, and its packages loaded in several transactions.
 
 use crate::Result;
 
@@ -47,17 +47,22 @@ pub fn point(_name: &'static str) -> Result<()> {
     Ok(())
 }
 
-/// The size of a slice, in any unit, for a source that is about to read `whole`. It is `usual` unless a test asked.
-#[cfg(feature = "failpoints")]
+/// The size of a slice, in any unit, for a source that is about to read `whole`.
 pub fn slice_size(usual: usize, whole: usize) -> usize {
-    read_environment();
-    fail::eval("source.tiny_slices", |_| whole.div_ceil(3).max(1)).unwrap_or(usual)
+    size(usual, whole.div_ceil(3).max(1))
 }
 
-/// The size of a slice, in any unit, for a source that is about to read `whole`. It is `usual` unless a test asked.
+/// The size of a step: `usual`, unless a test asked for tiny ones.
+#[cfg(feature = "failpoints")]
+pub fn size(usual: usize, tiny: usize) -> usize {
+    read_environment();
+    fail::eval("tiny_steps", |_| tiny).unwrap_or(usual)
+}
+
+/// The size of a step: `usual`, unless a test asked for tiny ones.
 #[cfg(not(feature = "failpoints"))]
 #[inline]
-pub fn slice_size(usual: usize, _whole: usize) -> usize {
+pub fn size(usual: usize, _tiny: usize) -> usize {
     usual
 }
 

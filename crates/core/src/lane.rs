@@ -159,6 +159,21 @@ pub struct Published {
     pub has_rejects: bool,
     /// The [`Staged::epoch`] of its last commit, whose staging tables a crash may have left.
     pub epoch: u64,
+    /// That of its last commit that replaced all its rows.
+    pub whole_epoch: u64,
+    /// Where its past went at each change of mode.
+    pub archives: Vec<Archive>,
+    /// Whether the source no longer has it.
+    pub is_stale: bool,
+}
+
+/// A table of deleted rows and earlier versions, beside the one that they were taken out of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archive {
+    /// Its name.
+    pub table: String,
+    /// The names that the first so many [`Published::columns`] had at the time.
+    pub columns: Vec<String>,
 }
 
 /// What has gathered out of readers' sight.

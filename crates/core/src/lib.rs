@@ -18,8 +18,8 @@ pub use connector::{Connector, Endpoint, Registry};
 pub use destination::Destination;
 pub use error::{Context, Error, ErrorKind, Result, blocking};
 pub use lane::{
-    ColumnStatus, LaneState, OpenCommit, Operation, Origin, Position, Progress, Published, SourceIdentity, Staged,
-    StoredColumn, TableName,
+    Archive, ColumnStatus, LaneState, OpenCommit, Operation, Origin, Position, Progress, Published, SourceIdentity,
+    Staged, StoredColumn, TableName,
 };
 pub use source::Source;
 pub use table::{Column, NativeType, Shape, Table, TableId, TableKind};

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use waybill_core::{
     Destination, Error, LaneState, Position, Progress, Published, Result, SourceIdentity, TableId, TableName,
     destination::{Capabilities, Claim, Occupant, Site},
-    settings::Integration,
+    settings::{Integration, Mode},
     source::Catalog,
 };
 
 use crate::{
     HashKey,
     naming::{lane_id, name_tables},
-    schema::Setting,
+    schema::{Setting, other_mode},
 };
 
 /// Where a table goes.
@@ -31,6 +31,13 @@ impl Target {
     /// The error, if somebody else's table has the name.
     pub fn obstacle(&self) -> Option<Error> {
         if let Occupant::Other(error) = &self.occupant { Some(error.clone()) } else { None }
+    }
+
+    /// The error, if a sync in this mode would refuse to give up the table's past.
+    pub fn mode_conflict(&self, state: &LaneState, mode: Mode) -> Option<Error> {
+        let filled_as = state.published.mode;
+        (self.occupant == Occupant::Own && ![Mode::Mirror, mode].contains(&filled_as))
+            .then(|| other_mode(&self.name, filled_as, mode))
     }
 
     /// The table as a commit finds it when the lane is at `state`.

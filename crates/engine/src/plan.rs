@@ -13,7 +13,7 @@ use waybill_core::{
 use crate::{
     extract::Baseline,
     naming::lane_id,
-    placement::{Placement, Target},
+    placement::Placement,
     renames::follow,
     retry::{Patience, retry},
 };
@@ -94,7 +94,12 @@ async fn plan_requests(
             Ok::<_, Error>((settings.shape(&table)?, settings))
         });
         let (shape, settings, problem) = match followed {
-            Some(Ok((shape, settings))) => (Some(shape), Some(settings), target.and_then(Target::obstacle)),
+            Some(Ok((shape, settings))) => {
+                let problem = target.and_then(|target| {
+                    target.obstacle().or_else(|| target.mode_conflict(placement.state(&table.id)?, settings.mode))
+                });
+                (Some(shape), Some(settings), problem)
+            }
             other => (None, written, other.and_then(Result::err)),
         };
         PlannedTable { table, settings, shape, target: target.map(|target| target.name.clone()), problem }

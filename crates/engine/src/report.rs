@@ -18,7 +18,7 @@ pub enum Outcome {
     },
     /// The destination already had these packages or newer ones.
     UpToDate,
-    /// It is new in the source, and `on_schema_change` lets no new table in.
+    /// It is new in the source and `on_schema_change` keeps it out, or the source has just dropped it.
     Skipped,
     /// It is as it was before the run.
     Failed(Error),

@@ -8,7 +8,7 @@ use std::{
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use object_store::{ObjectStore, ObjectStoreExt, local::LocalFileSystem, path::Path as Key};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use waybill_core::{Context, Position, Result, blocking};
 use xxhash_rust::xxh3::Xxh3;
@@ -35,7 +35,16 @@ pub struct StoredCopy {
     /// When it was last written to.
     pub modified: Timestamp,
     /// How far its lane was last seen loaded. The destination is the authority, and may be further.
-    pub loaded: Option<Position>,
+    pub loaded: Option<Receipt>,
+}
+
+/// How far a lane was last seen loaded.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Its position.
+    pub position: Position,
+    /// The epoch in which the last commit began that replaced all its rows.
+    pub whole_epoch: u64,
 }
 
 /// What became of a package.
@@ -46,9 +55,9 @@ pub enum PackageStatus {
     Waiting,
     /// It is in the destination, out of sight until the rest of its commit is.
     Staged,
-    /// Readers see it.
+    /// Readers see it, or what has become of it since.
     Loaded,
-    /// The lane has gone on past it.
+    /// A later copy of the whole table has taken its place.
     Superseded,
 }
 
@@ -65,10 +74,11 @@ impl StoredCopy {
 
     /// What became of one of them.
     pub fn status(&self, sequence: u64) -> PackageStatus {
-        match self.loaded {
-            Some(loaded) if loaded.epoch > self.id.epoch => PackageStatus::Superseded,
-            Some(loaded) if loaded.epoch == self.id.epoch && loaded.published => PackageStatus::Loaded,
-            Some(loaded) if loaded.epoch == self.id.epoch && loaded.sequence >= sequence => PackageStatus::Staged,
+        let Some(Receipt { position, whole_epoch }) = self.loaded else { return PackageStatus::Waiting };
+        match self.id.epoch {
+            epoch if epoch < whole_epoch => PackageStatus::Superseded,
+            epoch if (epoch, true) <= (position.epoch, position.published) => PackageStatus::Loaded,
+            epoch if epoch == position.epoch && sequence <= position.sequence => PackageStatus::Staged,
             _ => PackageStatus::Waiting,
         }
     }
@@ -157,14 +167,14 @@ impl PackageStore {
     }
 
     /// Notes how far lanes are loaded, so that listing and pruning need no destination.
-    pub async fn record_loaded(&self, positions: impl IntoIterator<Item = (String, Position)>) -> Result<()> {
+    pub async fn record_loaded(&self, positions: impl IntoIterator<Item = (String, Receipt)>) -> Result<()> {
         let mut receipts = self.receipts().await?;
         receipts.extend(positions);
         self.put(RECEIPTS, serde_json::to_vec(&receipts).context("cannot encode the load receipts")?).await
     }
 
     /// Unreadable receipts count as none: the next load writes them again from the destination's state.
-    async fn receipts(&self) -> Result<BTreeMap<String, Position>> {
+    async fn receipts(&self) -> Result<BTreeMap<String, Receipt>> {
         Ok(self.get(RECEIPTS).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
     }
 

@@ -150,6 +150,7 @@ impl<'a> Lane<'a> {
     async fn take(&mut self, step: &'a Step, live: Option<&LiveTable>, news: &mut News<'a>) -> Result<()> {
         let mut after = self.counted(self.state(), step);
         match &step.action {
+            Action::Note if after.staged.is_some() => {}
             Action::Note => self.abandon(&after, news).await?,
             Action::Begin => {
                 live.map_or(Ok(()), |live| expect_own_columns(live, self.load.before.as_ref(), &after))?;

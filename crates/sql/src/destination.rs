@@ -1,4 +1,7 @@
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use async_trait::async_trait;
 use waybill_core::{
@@ -19,13 +22,15 @@ use crate::{
 pub struct SqlDestination<D> {
     driver: D,
     schema: Option<String>,
+    /// Whether Waybill's own tables are known to exist.
+    is_prepared: AtomicBool,
     clean: CleanLanes,
 }
 
 impl<D: Driver> SqlDestination<D> {
     /// `schema` is for Waybill's own tables. `None` is the warehouse's default one.
     pub fn new(driver: D, schema: Option<String>) -> Self {
-        Self { driver, schema, clean: CleanLanes::default() }
+        Self { driver, schema, is_prepared: false.into(), clean: CleanLanes::default() }
     }
 
     fn ledger<'a>(&'a self, session: &'a dyn Session) -> Ledger<'a> {
@@ -35,7 +40,7 @@ impl<D: Driver> SqlDestination<D> {
     /// A session, unless nothing was ever loaded here.
     async fn if_prepared(&self, access: Access) -> Result<Option<Box<dyn Session>>> {
         let session = self.driver.session(access).await?;
-        Ok(self.ledger(&*session).exists().await?.then_some(session))
+        Ok((self.is_prepared.load(Ordering::Relaxed) || self.ledger(&*session).exists().await?).then_some(session))
     }
 }
 
@@ -50,7 +55,9 @@ impl<D: Driver> Destination for SqlDestination<D> {
     }
 
     async fn prepare(&self) -> Result<()> {
-        self.ledger(&*self.driver.session(Access::Write).await?).create().await
+        self.ledger(&*self.driver.session(Access::Write).await?).create().await?;
+        self.is_prepared.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn lanes(&self) -> Result<Vec<LaneState>> {
@@ -108,6 +115,7 @@ impl<D: Driver> Destination for SqlDestination<D> {
     }
 
     async fn close(&self) -> Result<()> {
+        self.is_prepared.store(false, Ordering::Relaxed);
         self.driver.close().await
     }
 }

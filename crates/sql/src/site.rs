@@ -23,8 +23,9 @@ pub(crate) async fn inspect(ledger: Ledger<'_>, claims: &[Claim<'_>]) -> Result<
             // What becomes of the table does not matter to a commit that replaces it.
             Some(state) if state.progress.open.is_some_and(|open| open.operation == Operation::ReplaceTable) => true,
             Some(state) if occupant == Occupant::Own && live.is_some_and(|live| has_columns(ledger, &live, state)) => {
+                // If it should have rows, that is asked below.
                 filled.extend((state.published.rows > 0).then_some(sites.len()));
-                true
+                state.published.rows == 0
             }
             _ => false,
         };
@@ -32,11 +33,14 @@ pub(crate) async fn inspect(ledger: Ledger<'_>, claims: &[Claim<'_>]) -> Result<
     }
 
     for chunk in filled.chunks(TABLES_PER_QUERY) {
-        let if_empty = |at: &usize| {
-            format!("SELECT {at} WHERE NOT EXISTS (SELECT 1 FROM {})", ledger.dialect().table(claims[*at].table))
+        let if_filled = |at: &usize| {
+            format!(
+                "SELECT {at} FROM (SELECT 1 AS one FROM {} LIMIT 1) first_row",
+                ledger.dialect().table(claims[*at].table)
+            )
         };
-        let query = chunk.iter().map(if_empty).collect::<Vec<_>>().join(" UNION ALL ");
-        ledger.numbers(&query).await?.concat().into_iter().for_each(|at| sites[at as usize].is_intact = false);
+        let query = chunk.iter().map(if_filled).collect::<Vec<_>>().join(" UNION ALL ");
+        ledger.numbers(&query).await?.concat().into_iter().for_each(|at| sites[at as usize].is_intact = true);
     }
     Ok(sites)
 }

@@ -109,7 +109,12 @@ fn remarks(lane: &LaneState) -> impl Iterator<Item = String> {
     let unfinished = lane.staged.as_ref().map(|staged| {
         format!("a copy is unfinished, with {} that readers do not see yet", text::count(staged.rows, "row"))
     });
-    stale.into_iter().chain(unfinished).map(|remark| text::safe(&format!("{}: {remark}", lane.table)).into_owned())
+    let dropped = lane.published.is_stale.then(|| "stale: the source has dropped the table".to_owned());
+    dropped
+        .into_iter()
+        .chain(stale)
+        .chain(unfinished)
+        .map(|remark| text::safe(&format!("{}: {remark}", lane.table)).into_owned())
 }
 
 impl Standing {
@@ -149,6 +154,7 @@ impl Standing {
                 "table": lane.table.to_string(),
                 "mode": mode(lane),
                 "rows": lane.published.rows,
+                "stale": lane.published.is_stale,
                 "stale_columns": stale_columns(lane),
                 "unfinished_rows": lane.staged.as_ref().map(|staged| staged.rows),
                 "rejected": open,

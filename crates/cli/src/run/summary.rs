@@ -51,7 +51,8 @@ fn total(step: Step, run: &Run<TableReport>) -> String {
 }
 
 fn skipped(run: &Run<TableReport>) -> Option<String> {
-    let count = run.tables().iter().filter(|table| table.outcome == Outcome::Skipped).count();
+    let count =
+        run.tables().iter().filter(|table| table.outcome == Outcome::Skipped && table.changes.is_empty()).count();
     (count > 0).then(|| {
         let tables = text::count(count, "new table");
         format!("`on_schema_change` keeps {tables} out. To copy one, name it in `tables`, or `resync` it with --table.")

@@ -166,6 +166,15 @@ impl Session for DuckSession {
         self.run(move |connection| connection.execute_batch(&statements.join(";\n"))).await
     }
 
+    /// Each merge leaves a small row group, and holes in others. Checkpoints may now mend a few of those.
+    async fn change_rows(&self, statements: Vec<String>) -> Result<Vec<u64>> {
+        self.run(move |connection| {
+            connection.execute_batch("SET GLOBAL max_vacuum_tasks = 2")?;
+            statements.iter().map(|sql| Ok(connection.execute(sql, [])? as u64)).collect()
+        })
+        .await
+    }
+
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let sql = sql.to_owned();
         self.run(move |connection| {

@@ -80,6 +80,8 @@ pub struct Evolution {
     pub filled: Vec<String>,
     /// Where to put the deleted rows and earlier versions, if a change of mode takes them out of the table.
     pub archive: Option<String>,
+    /// The tables that earlier changes of mode made, each with its columns that are masked now, and that go.
+    pub masked_in_archives: Vec<(String, Vec<String>)>,
 }
 
 impl Evolution {
@@ -174,6 +176,13 @@ pub struct Load {
 }
 
 impl Load {
+    /// Records a state, and touches no table.
+    pub fn note(before: Option<LaneState>, after: LaneState) -> Self {
+        let (layout, evolution) = (Layout::default(), Evolution::default());
+        let commit = Commit { operation: Operation::Changes, layout, evolution, is_repair: false };
+        Self { before, commit, steps: vec![Step { action: Action::Note, after, rows: 0 }] }
+    }
+
     /// Whether its steps start a commit.
     pub fn begins(&self) -> bool {
         self.steps.first().is_some_and(|step| matches!(step.action, Action::Begin))

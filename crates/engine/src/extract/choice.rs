@@ -28,8 +28,7 @@ impl Opened {
         destination: Option<&dyn Destination>,
     ) -> Result<Choice> {
         let everything = Choice { wanted: Wanted::All, digests: Digests::new() };
-        let is_wanted = |before: &Progress| !self.package.resync || before.open.is_some_and(|open| open.resync);
-        let Some(before) = self.same_as.clone().filter(|before| baseline.is_intact && is_wanted(before)) else {
+        let Some(before) = self.same_as.clone().filter(|_| baseline.is_intact) else {
             return Ok(everything);
         };
         let (continuity, is_repair) = (self.reading.continuity(), baseline.damaged.is_some());

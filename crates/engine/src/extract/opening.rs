@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use waybill_core::{
     Column, Context, LogicalType, Operation, Progress, Result, Shape, Table, fault,
-    settings::TableSettings,
+    settings::{Method, TableSettings},
     source::{ReadRequest, Reading},
     text::fingerprint,
 };
@@ -39,17 +39,17 @@ impl Extractor {
                 table.id
             );
         }
-        let is_dated = settings.shape(table).is_ok_and(|shape| TableSettings::reads_by_date(&shape));
-        settings.since = baseline.since(settings.since).filter(|_| is_dated);
+        settings.since = baseline.since(settings.since).filter(|_| settings.method == Method::Cursor);
 
         let (epoch, request) = (self.next_epoch(), ReadRequest { table: table.id.clone(), settings });
-        let reading = self.source.open(&request, before.map(|before| &before.checkpoint)).await?;
+        let last = before.filter(|before| !self.resync || before.open.is_some_and(|open| open.resync));
+        let reading = self.source.open(&request, last.map(|last| &last.checkpoint)).await?;
         fault::point("extract.opened")?;
         let (mut shape, ReadRequest { settings, .. }) = (reading.shape().clone(), request);
         let source_shape = serde_json::to_string(&shape).context("cannot encode a table's shape")?;
         let mask = Mask::new(&mut shape, self.hash_key.as_ref())?;
         let recipe = self.recipe(&source_shape, &settings, &mask)?;
-        let same_as = before.filter(|before| before.recipe == recipe && unwanted_stale.is_empty()).cloned();
+        let same_as = last.filter(|before| before.recipe == recipe && unwanted_stale.is_empty()).cloned();
         withhold(&mut shape, unwanted_stale);
 
         let (since, incarnation) = (settings.since, table.incarnation.clone());

@@ -1,15 +1,22 @@
 //! The queue between extraction and loading, bounded in bytes on disk.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use waybill_core::TableId;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, timeout_at},
+};
+use waybill_core::{TableId, fault};
 use waybill_package::Manifest;
 
 /// The packages that are waiting share a transaction, up to these limits.
 const BATCH_PACKAGES: usize = 250;
 const BATCH_BYTES: u64 = 512 << 20;
 const BATCH_LONG_VALUE_BYTES: u64 = 64 << 20;
+/// Tables smaller than this cost mostly their transaction, so they wait a little for others. With no rows, longer.
+const SMALL_BATCH_BYTES: u64 = 2 << 20;
+const SMALL_BATCH_WAIT: Duration = Duration::from_millis(100);
+const EMPTY_BATCH_WAIT: Duration = Duration::from_secs(1);
 
 /// Where sealed packages are handed to the loader.
 #[derive(Clone)]
@@ -68,6 +75,7 @@ impl Arrivals {
             held => held,
         };
         let (mut batch, mut rooms, mut bytes, mut long_value_bytes) = (Vec::<Consignment>::new(), Vec::new(), 0, 0);
+        let started = Instant::now();
         while let Some(shipment) = next.take() {
             let consignment = batch.iter_mut().find(|consignment| consignment.table == shipment.manifest.table);
             let is_of_another_epoch = |earlier: &Manifest| earlier.epoch != shipment.manifest.epoch;
@@ -86,8 +94,17 @@ impl Arrivals {
                 }
                 None => batch.push(Consignment { table: manifest.table.clone(), packages: vec![manifest], is_final }),
             }
-            if rooms.len() < BATCH_PACKAGES && bytes < BATCH_BYTES && long_value_bytes < BATCH_LONG_VALUE_BYTES {
-                next = self.receiver.try_recv().ok();
+            if rooms.len() < fault::size(BATCH_PACKAGES, 2)
+                && bytes < BATCH_BYTES
+                && long_value_bytes < BATCH_LONG_VALUE_BYTES
+            {
+                let wait = match bytes {
+                    _ if !is_final => Duration::ZERO,
+                    0 => EMPTY_BATCH_WAIT,
+                    1..SMALL_BATCH_BYTES => SMALL_BATCH_WAIT,
+                    _ => Duration::ZERO,
+                };
+                next = timeout_at(started + wait, self.receiver.recv()).await.ok().flatten();
             }
         }
         Some((batch, rooms))

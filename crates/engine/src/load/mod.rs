@@ -15,7 +15,7 @@ use std::{
 use futures::{StreamExt, stream};
 use tokio::sync::oneshot;
 use waybill_core::{Context, Destination, Error, ErrorKind, LaneState, Result, TableId, destination::Effect, fault};
-use waybill_package::{CopyId, Manifest};
+use waybill_package::{CopyId, Manifest, Receipt};
 
 pub(crate) use self::dock::{Arrivals, Dock};
 use self::{dock::Consignment, steps::StepMaker};
@@ -163,9 +163,11 @@ impl<'a> Loader<'a> {
             Some(lanes) => lanes,
             None => read_lanes(self.destination).await?,
         };
-        let position =
-            |(table, target): (_, &Target)| Some((CopyId::lane_of(table), lanes.get(&target.lane)?.position));
-        self.pipeline.store.record_loaded(self.targets.iter().filter_map(position).collect::<Vec<_>>()).await?;
+        let receipt = |(table, target): (_, &Target)| {
+            let LaneState { position, published, .. } = lanes.get(&target.lane)?;
+            Some((CopyId::lane_of(table), Receipt { position: *position, whole_epoch: published.whole_epoch }))
+        };
+        self.pipeline.store.record_loaded(self.targets.iter().filter_map(receipt).collect::<Vec<_>>()).await?;
         self.pipeline.store.prune(self.pipeline.disk_budget).await
     }
 

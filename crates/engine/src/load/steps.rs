@@ -91,7 +91,9 @@ impl StepMaker<'_> {
             let epoch = staged.as_ref().map_or(state.published.epoch, |staged| staged.epoch);
             let has_rejects =
                 staged.is_some_and(|staged| staged.has_rejects) || (state.published.has_rejects && !forgets);
-            state.published = Published { has_rejects, epoch, ..published };
+            let whole_epoch =
+                if last.operation == Operation::ReplaceTable { epoch } else { state.published.whole_epoch };
+            state.published = Published { has_rejects, epoch, whole_epoch, ..published };
             (state.source, state.synced_at) = (last.source.clone(), Some(last.read_at));
             (state.position, state.progress) = (goal, last.progress.clone());
             step(if last.is_empty() { Action::Note } else { Action::Publish }, &state, 0);

@@ -1,14 +1,16 @@
-//! Keeps out the new tables that `on_schema_change` does not let in.
+//! Tables that come and go: keeps out the new ones that `on_schema_change` does not let in, and marks dropped ones.
+
+use std::time::Duration;
 
 use waybill_core::{
-    Destination, Error, Operation, Result,
-    destination::{Action, Commit, Evolution, Layout, Load, Step},
+    Destination, Error, Result,
+    destination::Load,
     settings::OnSchemaChange,
     source::{Catalog, ReadRequest},
 };
 
 use super::{Pipeline, RunOptions};
-use crate::{Outcome, TableReport, extract::Supplied, placement::Placement};
+use crate::{Outcome, SchemaChange, TableReport, extract::Supplied, placement::Placement, plan::with_tables};
 
 impl Pipeline {
     /// Takes such tables out of `requests`, and ends them.
@@ -52,18 +54,49 @@ impl Pipeline {
         let is_unenrolled = |request: &&ReadRequest| {
             request.settings.on_schema_change != OnSchemaChange::Add && placement.state(&request.table).is_none()
         };
-        let load = |request: &ReadRequest| {
-            let after =
-                placement.targets[&request.table].new_lane(&self.integration, &catalog.identity, &request.table);
-            let (layout, evolution) = (Layout::default(), Evolution::default());
-            let commit = Commit { operation: Operation::Changes, layout, evolution, is_repair: false };
-            Load { before: None, commit, steps: vec![Step { action: Action::Note, after, rows: 0 }] }
+        let note = |request: &ReadRequest| {
+            let target = &placement.targets[&request.table];
+            Load::note(None, target.new_lane(&self.integration, &catalog.identity, &request.table))
         };
-        let loads: Vec<_> = requests.iter().filter(is_unenrolled).map(load).collect();
-        if !loads.is_empty() {
-            let states = destination.apply(&loads).await?.into_iter().map(|applied| applied.state);
-            placement.lanes.extend(states.map(|state| (state.lane.clone(), state)));
-        }
-        Ok(())
+        let loads: Vec<_> = requests.iter().filter(is_unenrolled).map(note).collect();
+        record(&loads, placement, destination).await
     }
+
+    /// Warns of the tables that the source has dropped, and reports those that it had at the last sync.
+    pub(super) async fn mark_stale(
+        &self,
+        catalog: &Catalog,
+        placement: &mut Placement,
+        destination: &dyn Destination,
+    ) -> Result<Vec<TableReport>> {
+        let (mut loads, mut reports) = (Vec::new(), Vec::new());
+        for lane in with_tables(placement.stale_lanes(&self.integration, catalog), destination).await? {
+            let (name, table) = (lane.source_table.clone(), lane.table.clone());
+            tracing::warn!("the source no longer has {name}; {table} is stale, and kept as it was");
+            if !lane.published.is_stale {
+                let (outcome, changes) = (Outcome::Skipped, vec![SchemaChange::TableStale]);
+                reports.push(TableReport {
+                    name,
+                    table: Some(table),
+                    outcome,
+                    rows: 0,
+                    rejected: 0,
+                    changes,
+                    elapsed: Duration::ZERO,
+                });
+                let mut after = lane.clone();
+                after.published.is_stale = true;
+                loads.push(Load::note(Some(lane), after));
+            }
+        }
+        record(&loads, placement, destination).await.map(|()| reports)
+    }
+}
+
+async fn record(loads: &[Load], placement: &mut Placement, destination: &dyn Destination) -> Result<()> {
+    if !loads.is_empty() {
+        let states = destination.apply(loads).await?.into_iter().map(|applied| applied.state);
+        placement.lanes.extend(states.map(|state| (state.lane.clone(), state)));
+    }
+    Ok(())
 }

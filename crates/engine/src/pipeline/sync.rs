@@ -14,7 +14,7 @@ use crate::{
     extract::{Baseline, Job},
     load::{Dock, Landed},
     placement::Placement,
-    plan::{Chosen, expect_shared_columns, with_tables},
+    plan::{Chosen, expect_shared_columns},
     waiting::{Chain, Start},
 };
 
@@ -42,13 +42,8 @@ impl Pipeline {
             placement.expect_source(&catalog.identity)?;
         }
         expect_shared_columns(&self.integration, &catalog, &placement, [])?;
-        for lane in with_tables(placement.stale_lanes(&self.integration, &catalog), destination).await? {
-            tracing::warn!(
-                "the source no longer has {}; {} is stale, and kept as it was",
-                lane.source_table,
-                lane.table
-            );
-        }
+        let mut stale = self.mark_stale(&catalog, &mut placement, destination).await?;
+        stale.retain(|table| chosen.absent.iter().all(|(absent, _)| *absent != table.name));
         self.announce(&catalog, &chosen);
         let Chosen { mut requests, absent } = chosen;
         let ended = [self.finish_absent(absent), self.admit(&catalog, &placement, options, &mut requests)].concat();
@@ -56,7 +51,7 @@ impl Pipeline {
 
         let work = Work { source, destination, catalog: &catalog, requests, damaged: HashMap::new() };
         let synced = self.sync_tables(work, &mut placement, options).await?;
-        self.conclude(destination, &placement, [synced, ended].concat()).await
+        self.conclude(destination, &placement, [synced, ended, stale].concat()).await
     }
 
     pub(crate) async fn sync_tables(

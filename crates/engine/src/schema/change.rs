@@ -10,6 +10,8 @@ use waybill_core::settings::Mode;
 pub enum SchemaChange {
     /// The table is new, in an integration that had others.
     TableAdded,
+    /// The source dropped the table. The destination keeps it.
+    TableStale,
     /// A column is new, or is copied again.
     ColumnAdded { column: String },
     /// The source renamed a column, and so did the destination.
@@ -34,6 +36,7 @@ impl fmt::Display for SchemaChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TableAdded => write!(f, "the table is new"),
+            Self::TableStale => write!(f, "the table was dropped in the source, and is stale"),
             Self::ColumnAdded { column } => write!(f, "column `{column}` was added"),
             Self::ColumnRenamed { from, column } => write!(f, "column `{from}` was renamed to `{column}`"),
             Self::ColumnRetyped { column, from, to } => write!(f, "column `{column}` changed from {from} to {to}"),

@@ -3,19 +3,24 @@
 //! It is a function of the table as it is published, so every package of a commit gets the same answer.
 
 mod change;
+mod refusals;
 mod types;
 
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    Column, ColumnStatus, Error, Published, Result, SYSTEM_COLUMNS, Shape, StoredColumn, TableName,
+    Archive, Column, ColumnStatus, Published, Result, SYSTEM_COLUMNS, Shape, StoredColumn, TableName,
     destination::{Capabilities, Commit, Evolution, Field, Layout},
     settings::{Mode, OnSchemaChange},
 };
 use waybill_package::Manifest;
 
 pub use self::change::SchemaChange;
-use self::types::{OldValues, first_type, next_type};
+pub(crate) use self::refusals::other_mode;
+use self::{
+    refusals::{other_hash_key, stopped_by},
+    types::{OldValues, first_type, next_type},
+};
 use crate::{HashKey, hashing::no_hash_key, naming::assign};
 
 /// The table that a commit is for.
@@ -249,16 +254,25 @@ impl<'a> Designer<'a> {
             assign(&[vec![&table.name, &until]], [], self.setting.capabilities).concat()
         });
         if archive.is_some() && !self.may_lose() {
-            return Err(Error::failed(format!("{table} was filled in the mode `{from}`, and the setting is `{to}`")).with_remedy(
-                format!(
-                    "It is as it was. Set `mode` to `{from}`; or run `waybill resync` for the table, which converts it and \
-                     moves the rows from its past to a table of their own."
-                ),
-            ));
+            return Err(other_mode(table, from, to));
         }
         self.evolution.archive.clone_from(&archive);
         self.changes.push(SchemaChange::ModeChanged { from, to, archive });
         Ok(())
+    }
+
+    /// The table's archives after the commit. Earlier ones lose the columns that it masks.
+    fn archives(&mut self) -> Vec<Archive> {
+        let Some(before) = self.setting.published else { return Vec::new() };
+        for Archive { table, columns } in &before.archives {
+            let masked =
+                columns.iter().zip(&self.columns).filter(|(_, now)| self.evolution.masked.contains(&now.field.name));
+            let masked: Vec<_> = masked.map(|(then, _)| then.clone()).collect();
+            self.evolution.masked_in_archives.extend((!masked.is_empty()).then(|| (table.clone(), masked)));
+        }
+        let columns = || before.columns.iter().map(|column| column.field.name.clone()).collect();
+        let new = self.evolution.archive.clone().map(|table| Archive { table, columns: columns() });
+        before.archives.iter().cloned().chain(new).collect()
     }
 
     fn finish(mut self, places: &HashMap<String, usize>) -> Result<Design> {
@@ -287,13 +301,14 @@ impl<'a> Designer<'a> {
             }
             Some(_) => {}
         }
-        let (incarnation, key) = (shape.incarnation.clone(), layout.key.clone());
+        let (incarnation, key, archives) = (shape.incarnation.clone(), layout.key.clone(), self.archives());
         Ok(Design {
             published: Published {
                 columns: self.columns,
                 incarnation,
                 key,
                 mode: package.mode,
+                archives,
                 ..Published::default()
             },
             commit: Commit {
@@ -306,17 +321,4 @@ impl<'a> Designer<'a> {
             changes: self.changes,
         })
     }
-}
-
-fn other_hash_key(column: &str) -> Error {
-    Error::failed(format!("the column `{column}` was hashed with another key than this run's")).with_remedy(
-        "The table is as it was. Set `WAYBILL_HASH_KEY` to the earlier key. If that is lost, run `waybill resync`, which \
-         hashes the current rows anew, and clears the column in deleted rows and earlier versions.",
-    )
-}
-
-fn stopped_by(drift: &[SchemaChange]) -> Error {
-    let changes: Vec<_> = drift.iter().map(ToString::to_string).collect();
-    Error::failed(format!("its schema has changed, and `on_schema_change` is `stop`: {}", changes.join("; ")))
-        .with_remedy("The warehouse's table is as it was. Run `waybill resync` for the table to take the change.")
 }

@@ -8,7 +8,7 @@ use waybill_core::{
     destination::Effect,
     source::{OddValue, Oddity},
 };
-use waybill_engine::Outcome;
+use waybill_engine::{Outcome, SchemaChange};
 
 use crate::support::{Project, Rows, TINY_BUDGET, only_error};
 
@@ -172,4 +172,30 @@ async fn a_key_that_comes_to_repeat_in_another_scope_fails_the_table() {
     project.source.set("t", rows(&[(1, "a"), (2, "b"), (3, "c")]));
     project.sync().await;
     assert_eq!(project.query(ROWS).await, ["1|a", "2|b", "3|c"]);
+}
+
+#[tokio::test]
+async fn a_dropped_table_is_reported_once_and_is_stale_until_it_comes_back() {
+    let project = Project::new().with_scopes();
+    project.source.set("t", Rows::ids([1]));
+    project.sync().await;
+    project.source.remove("t");
+    let is_stale = async || project.destination.lanes().await.unwrap()[0].published.is_stale;
+    assert_eq!(project.try_sync().await.unwrap().tables[0].changes, [SchemaChange::TableStale]);
+    assert!(project.sync().await.tables.is_empty() && is_stale().await);
+    project.source.set("t", Rows::ids([1]));
+    project.sync().await;
+    assert!(!is_stale().await);
+}
+
+#[tokio::test]
+async fn merges_leave_duckdb_no_trail_of_small_row_groups() {
+    let project = Project::new().with_scopes();
+    for last in 1..8 {
+        project.source.set("t", Rows::ids(0..last));
+        project.sync().await;
+        project.destination.close().await.unwrap();
+    }
+    let groups = project.query("SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('shop_t')").await;
+    assert_eq!(groups, ["1"]);
 }

@@ -107,3 +107,15 @@ async fn no_byte_of_a_masked_value_stays_in_duckdbs_file() {
         assert!(project.sync().await.tables.iter().all(|table| table.rows == 0));
     }
 }
+
+#[tokio::test]
+async fn a_column_also_leaves_the_table_that_a_change_of_mode_made() {
+    let mut project = history(Project::new()).await;
+    (project.settings().mode, project.options.resync) = (Mode::Mirror, true);
+    project.sync().await;
+    let holders = "SELECT count(*) FROM duckdb_columns() WHERE column_name = 'v' AND table_name LIKE 'shop_t_until%'";
+    assert_eq!(project.query(holders).await, ["1"]);
+    (project.settings().hash, project.options.resync) = (vec!["v".to_owned()], false);
+    project.sync().await;
+    assert_eq!(project.query(holders).await, ["0"]);
+}

@@ -83,6 +83,10 @@ impl ScriptedSource {
         self.tables.lock().unwrap().insert(table, rows);
     }
 
+    pub fn remove(&self, table: &str) {
+        self.tables.lock().unwrap().remove(&TableId::new(table));
+    }
+
     pub fn fail_next(&self, table: &str, error: Error) {
         self.faults.lock().unwrap().entry(TableId::new(table)).or_default().push_back(error);
     }

@@ -34,6 +34,10 @@ impl Ledger<'_> {
             statements.push(format!("UPDATE {table} SET {scope} = NULL WHERE {own} AND {is_replaced}"));
             statements.push(format!("DELETE FROM {table} WHERE {own} AND {scope} IS NULL AND {is_staged}"));
         }
+        if !commit.evolution.masked.is_empty() {
+            // An id is made of the row's values, and would let anybody test guesses at them.
+            statements.push(format!("UPDATE {table} SET id = '' WHERE {own} AND {scope} IS NULL"));
+        }
         statements.extend(staged.map(|staged| format!("INSERT INTO {table} SELECT * FROM {staged}")));
         self.session.change_rows(statements).await.map(drop)
     }

@@ -121,6 +121,24 @@ impl Publication<'_> {
         Ok(())
     }
 
+    /// Drops the columns that are masked now from the tables that earlier changes of mode made, if those are still there.
+    pub(super) async fn mask_archives(&self) -> Result<()> {
+        let (session, dialect) = (self.ledger.session, self.ledger.dialect());
+        for (name, columns) in &self.load.commit.evolution.masked_in_archives {
+            let archive = TableName { schema: self.state.table.schema.clone(), name: name.clone() };
+            let Some(live) = session.describe(std::slice::from_ref(&archive)).await?.pop().flatten() else { continue };
+            let drop = |column: &LiveColumn| {
+                format!("ALTER TABLE {} DROP COLUMN {}", dialect.table(&archive), dialect.name(&column.name))
+            };
+            let drops = columns.iter().filter_map(|name| live.column(name)).map(drop).collect();
+            session
+                .reshape(&archive, drops)
+                .await
+                .map_err(|error| error.about(format!("cannot take a column out of {archive}")))?;
+        }
+        Ok(())
+    }
+
     fn of_another_mode(&self, column: &LiveColumn) -> Error {
         let (table, column, mode) = (&self.state.table, &column.name, self.layout().mode);
         Error::failed(format!("{table} has the column `{column}`, so it was not filled in the mode `{mode}`"))

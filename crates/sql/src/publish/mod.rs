@@ -56,6 +56,7 @@ impl<'a> Publication<'a> {
         let rows = if is_in_place { state.table.clone() } else { self.staging.rows() };
         let nullable = self.check_key(&rows).await?;
 
+        self.mask_archives().await?;
         let takes_name = is_in_place || self.can_take_name(live);
         let published = match takes_name {
             true => self.take_name(live, is_in_place).await,
@@ -156,7 +157,7 @@ impl<'a> Publication<'a> {
         let had_origins = self.load.before.is_some() || live.is_some();
         Ok(Published {
             rows,
-            effect: live.is_none().then_some(Effect { added: rows, ..Effect::default() }),
+            effect: (live.is_none() && rows > 0).then_some(Effect { added: rows, ..Effect::default() }),
             unused_origins: had_origins.then(|| ledger.origins_before(state, self.staging.contents.epoch)),
         })
     }
@@ -199,7 +200,7 @@ impl<'a> Publication<'a> {
                 create.extend(self.marks().columns().iter().map(|column| self.add_column(column)));
                 ledger.session.execute_all(create).await?;
                 let added = Merge::new(self, &LiveTable::default(), nullable, &[]).fill().await?;
-                (Some(Effect { added, ..Effect::default() }), self.index_key())
+                ((added > 0).then_some(Effect { added, ..Effect::default() }), self.index_key())
             }
         };
         let replaces = commit.operation == Operation::ReplaceTable;
