@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use waybill_core::fault::POINTS;
 use waybill_testkit::{
     Proxy,
-    binary::TINY_SLICES,
+    binary::TINY_STEPS,
     free_port,
     postgres::{Database, Server},
 };
@@ -57,7 +57,7 @@ impl Shop {
 
     fn command(&self, args: &[&str], failpoints: &str) -> Command {
         let mut command = self.scratch.command(args);
-        command.env("FAILPOINTS", format!("{TINY_SLICES};{failpoints}"));
+        command.env("FAILPOINTS", format!("{TINY_STEPS};{failpoints}"));
         command
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use waybill_testkit::{
-    binary::TINY_SLICES,
+    binary::TINY_STEPS,
     postgres::{Database, PASSWORD, Server, Session},
 };
 
@@ -279,7 +279,7 @@ fn a_staging_table_with_too_few_rows_or_too_many_is_never_published() {
     for damage in ["DELETE FROM {} WHERE id % 2 = 0", "INSERT INTO {} SELECT id, v, _wb_scope, now(), 0 FROM {}"] {
         let site = Site::new("CREATE TABLE t AS SELECT id, md5(id::text) AS v FROM generate_series(1, 30000) id");
         site.configure(&site.source.url(), "disk_budget = '4KB'");
-        let fault = format!("{TINY_SLICES};extract.package_sealed=return(kill)");
+        let fault = format!("{TINY_STEPS};extract.package_sealed=return(kill)");
         assert_eq!(Ran::of(site.command(&["extract", "raw"]).env("FAILPOINTS", fault)).code, None);
         site.run(&["load", "raw"]);
         let user = site.user();

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 pub use self::process::{Ran, Running, pluck};
 
-/// For `FAILPOINTS`: has sources cut even a small table into several slices.
-pub const TINY_SLICES: &str = "source.tiny_slices=return";
+/// For `FAILPOINTS`: has even a small table read in several slices, and its packages loaded in several transactions.
+pub const TINY_STEPS: &str = "tiny_steps=return";
 
 /// A project's folder, which is deleted when dropped.
 pub struct Project {

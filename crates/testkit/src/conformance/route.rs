@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, fs, process::Command, thread};
 
 use super::{Cells, Change, Contents, DestinationFixture, SourceFixture, Type, Value};
-use crate::binary::{Project, Ran, TINY_SLICES};
+use crate::binary::{Project, Ran, TINY_STEPS};
 
 /// One test's world. If the test fails, it prints all that was done in it.
 pub struct Route {
@@ -99,9 +99,9 @@ impl Route {
     pub(super) fn command(&self, args: &str, faults: &str) -> Command {
         self.note(format!("FAILPOINTS={faults:?} waybill {args}"));
         self.project.write("waybill.toml", self.project_file());
-        let slices = if *self.in_small_packages.borrow() { TINY_SLICES } else { "" };
+        let steps = if *self.in_small_packages.borrow() { TINY_STEPS } else { "" };
         let mut command = self.project.command(&args.split(' ').chain(["--json"]).collect::<Vec<_>>());
-        command.env("FAILPOINTS", format!("{slices};{faults}"));
+        command.env("FAILPOINTS", format!("{steps};{faults}"));
         command
     }
 

@@ -117,7 +117,7 @@ impl Model {
         moves.extend([Move::DeleteWorkingFiles, Move::Repair]);
         self.random.shuffle(&mut moves);
         for next in moves.into_iter().take(rounds).chain([Move::Sync]) {
-            self.route.use_small_packages(self.random.u8(..3) != 0);
+            self.route.use_small_packages(self.random.bool() || matches!(next, Move::Kill(..) | Move::KillLoad));
             self.make(next);
             self.write();
         }
