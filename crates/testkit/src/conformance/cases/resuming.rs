@@ -3,15 +3,18 @@
 use super::{BY_CURSOR, MANY, many_rows};
 use crate::conformance::{
     Change, Route,
-    route::{copy_of, delete, insert, rows_read, update},
+    route::{copy_of, delete, insert, lines, rows_read, update},
 };
 
-/// Kills a first copy once some of it is staged in the warehouse, out of readers' sight.
+/// Kills a sync once some of it is staged in the warehouse, out of readers' sight, and loses its packages.
 fn interrupt(route: &Route) {
+    let seen = || route.destination.read(&[copy_of("t")]).remove(0).map(|contents| lines(&contents, "id|stamp|v"));
+    let before = seen();
     route.use_small_packages(true);
     let has_slices = route.source.abilities().has_slices;
     route.kill("sync", if has_slices { "load.committed" } else { "load.before_commit" }, 0);
-    assert_eq!(route.destination.read(&[copy_of("t")]), [None], "readers see half a copy");
+    assert!(seen() == before, "readers see half a commit");
+    route.delete_working_files();
 }
 
 fn continues(route: &Route, settings: &str) {
@@ -24,8 +27,6 @@ fn continues(route: &Route, settings: &str) {
     (rows[0], rows[1]) = (format!("1|{late}|changed"), format!("0|{late}|new"));
     *rows.last_mut().unwrap() = format!("{MANY}|{late}|changed");
 
-    // What was staged is all that it has to go on.
-    route.delete_working_files();
     let read = rows_read(&route.sync(), "t");
     assert!(read < MANY || !route.source.abilities().has_slices, "it read all {read} rows again");
     route.expect("t", "id|stamp|v", &rows);
@@ -51,6 +52,45 @@ pub fn an_interrupted_first_copy_misses_nothing_after_a_rewrite(route: &Route) {
     route.apply("t", &[Change::Rewrite]);
     route.sync();
     route.expect("t", "id|stamp|v", &rows[third..]);
+}
+
+/// Syncs a table in `history`, replaces all its rows, and interrupts the next sync. Returns the old rows and the new.
+fn interrupt_a_later_sync(route: &Route) -> [Vec<String>; 2] {
+    let rows = |v| Vec::from_iter((1..=600).map(|id| format!("{id}|{id}|{v}")));
+    route.keyed("t", "mode = 'history'", &rows("old"));
+    route.sync();
+    let changes = Vec::from_iter((1..=600).map(|id| update(&format!("id={id}"), "v=confidential")));
+    route.apply("t", &changes);
+    interrupt(route);
+    [rows("old"), rows("confidential")]
+}
+
+/// Versions that were staged, and that the source has taken back since, never appear.
+pub fn an_interrupted_later_sync_publishes_only_what_is_still_true(route: &Route) {
+    let [old, new] = interrupt_a_later_sync(route);
+    route.apply("t", &[update("id=1", "v=old"), delete("id=2"), delete("id=3"), insert(&new[2])]);
+    route.sync();
+    route.expect("t", "id|stamp|v", &[&old[..], &new[2..]].concat());
+    assert_eq!(route.rows("t", "current").iter().filter(|current| *current == "true").count(), old.len() - 1);
+    route.run("verify").exits(0);
+}
+
+/// The staged rows are only some of the table's, so they cannot take its place.
+pub fn a_table_that_is_dropped_under_an_interrupted_sync_is_copied_again(route: &Route) {
+    let [_, new] = interrupt_a_later_sync(route);
+    route.execute("DROP TABLE app_t");
+    route.sync();
+    route.expect("t", "id|stamp|v", &new);
+}
+
+/// No table of the warehouse keeps the values, not even one that the rows were staged in.
+pub fn a_column_that_is_excluded_after_an_interruption_leaves_no_staged_values(route: &Route) {
+    let [old, _] = interrupt_a_later_sync(route);
+    route.set("t", "mode = 'history'\nexclude = ['v']");
+    route.sync();
+    assert_eq!(route.rows("t", "id").len(), old.len());
+    let everything = route.destination.read(&route.destination.tables());
+    assert!(!format!("{everything:?}").contains("confidential"));
 }
 
 /// With no change it reads no row, even with none of its working files.

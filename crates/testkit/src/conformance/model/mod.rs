@@ -45,6 +45,8 @@ enum Move {
     /// `extract`, a `load` that is killed, and another.
     KillLoad,
     DeleteWorkingFiles,
+    /// A sync that is killed between transactions, on a machine that is then lost with the packages that waited.
+    LoseMachine,
     Repair,
 }
 
@@ -114,10 +116,12 @@ impl Model {
         moves.extend([Move::Sync, Move::Sync, Move::Resync, Move::Kill("resync", "load.committed")]);
         moves.extend([Move::Stumble("load.committed"), Move::Stumble(self.random.choice(passing_points()).unwrap())]);
         moves.extend([Move::Extract, Move::ByHand(self.random.usize(1..=2)), Move::KillLoad]);
-        moves.extend([Move::DeleteWorkingFiles, Move::Repair]);
+        moves.extend([Move::DeleteWorkingFiles, Move::Repair, Move::LoseMachine, Move::LoseMachine, Move::LoseMachine]);
         self.random.shuffle(&mut moves);
         for next in moves.into_iter().take(rounds).chain([Move::Sync]) {
-            self.route.use_small_packages(self.random.bool() || matches!(next, Move::Kill(..) | Move::KillLoad));
+            self.route.use_small_packages(
+                self.random.bool() || matches!(next, Move::Kill(..) | Move::KillLoad | Move::LoseMachine),
+            );
             self.make(next);
             self.write();
         }
@@ -165,6 +169,10 @@ impl Model {
                     self.route.delete_working_files();
                 }
                 self.subjects.iter_mut().for_each(Subject::doubt_pending);
+            }
+            Move::LoseMachine => {
+                self.make(Move::Kill("sync", "load.committed"));
+                self.make(Move::DeleteWorkingFiles);
             }
             Move::Repair => {
                 self.sync("sync", "");
