@@ -41,7 +41,7 @@ pub struct Keys {
     /// Which schema changes are followed: add, columns_only or stop
     #[arg(long, value_name = "CHOICE")]
     on_schema_change: Option<String>,
-    /// The columns that identify a row
+    /// The columns that identify a row; '' for none
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     key: Vec<String>,
     /// Only these columns

@@ -128,6 +128,9 @@ pub struct StoredColumn {
     /// The fingerprint of the key that its values are hashed with, if they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hash_key: Option<String>,
+    /// Whether it has ever been the cursor.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_cursor: bool,
 }
 
 /// What a [`StoredColumn`] holds.

@@ -95,8 +95,16 @@ mod tests {
     use super::*;
 
     fn names(wanted: &[&str], taken: &[&'static str], folding: Folding) -> Vec<String> {
-        let capabilities =
-            Capabilities { folding, max_name_bytes: 30, max_value_bytes: 1, has_type: |_| true, infinite_times: true };
+        let capabilities = Capabilities {
+            folding,
+            max_name_bytes: 30,
+            max_value_bytes: 1,
+            has_type: |_| true,
+            infinite_times: true,
+            nul_in_text: true,
+            natives: None,
+            reserved_columns: &[],
+        };
         assign(&wanted.iter().map(|name| vec![*name]).collect::<Vec<_>>(), taken.iter().copied(), &capabilities)
     }
 

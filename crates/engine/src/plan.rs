@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    ColumnStatus, Destination, Error, LaneState, Progress, Result, Shape, Source, SourceIdentity, Table, TableId,
-    TableName,
+    Destination, Error, LaneState, Progress, Result, Shape, Source, SourceIdentity, Table, TableId, TableName,
     destination::{Claim, Occupant},
     settings::{Integration, Selection, TableSettings},
     source::{Catalog, ReadRequest},
@@ -89,8 +88,7 @@ async fn plan_requests(
         let (written, target) = (settings.remove(&table.id), placement.targets.get(&table.id));
         let baseline = target.map(|target| Baseline::of(target, placement.state(&table.id))).unwrap_or_default();
         let followed = written.as_ref().map(|written| {
-            let settings =
-                follow(written, &table, baseline.progress.as_ref(), &baseline.stale_columns(), false)?.settings;
+            let settings = follow(written, &table, baseline.memory(), false)?.settings;
             Ok::<_, Error>((settings.shape(&table)?, settings))
         });
         let (shape, settings, problem) = match followed {
@@ -118,8 +116,8 @@ pub(crate) fn expect_shared_columns<'a>(
     let lanes: Vec<_> = placement.own_lanes(integration).collect();
     let named = lanes.iter().map(|lane| &lane.progress).chain(remembered).flat_map(|progress| progress.named.keys());
     let stored = lanes.iter().flat_map(|lane| &lane.published.columns);
-    let stale = stored.filter(|column| column.status == ColumnStatus::Stale).map(|column| &column.source);
-    integration.selection.expect_shared_columns(catalog, &named.chain(stale).map(String::as_str).collect())
+    let stored = stored.map(|column| &column.source);
+    integration.selection.expect_shared_columns(catalog, &named.chain(stored).map(String::as_str).collect())
 }
 
 /// Finds every set-up problem at once. One that concerns a table starts with its name.

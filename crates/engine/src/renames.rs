@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use waybill_core::{
-    Error, Progress, Result, Table,
+    ColumnStatus, Error, Progress, Result, StoredColumn, Table,
     settings::{TableSettings, same_names},
 };
 
@@ -19,14 +19,19 @@ pub(crate) struct Followed {
     pub unwanted_stale: Vec<String>,
 }
 
-/// `stale` are the columns that the destination has in clear and the source has dropped. With `forgets`, a name for all tables whose column has gone without trace is no error.
-pub(crate) fn follow(
-    settings: &TableSettings,
-    table: &Table,
-    before: Option<&Progress>,
-    stale: &[&str],
-    forgets: bool,
-) -> Result<Followed> {
+/// What is remembered of a table.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Memory<'a> {
+    pub progress: Option<&'a Progress>,
+    /// Its columns in the destination.
+    pub columns: &'a [StoredColumn],
+}
+
+/// Fails if a masked column may have been renamed without trace, unless the user `vouches` for the table.
+pub(crate) fn follow(settings: &TableSettings, table: &Table, memory: Memory<'_>, vouches: bool) -> Result<Followed> {
+    let is_stale_in_clear = |column: &&StoredColumn| column.status == ColumnStatus::Stale && column.hash_key.is_none();
+    let stale: Vec<_> = memory.columns.iter().filter(is_stale_in_clear).map(|column| column.source.as_str()).collect();
+    let (before, stale, mut vanished) = (memory.progress, &stale[..], None);
     let no_names = BTreeMap::new();
     let mut follower = Follower {
         table,
@@ -55,14 +60,21 @@ pub(crate) fn follow(
         for name in shared {
             let found = follower.columns(name, true);
             let was_here = follower.known.get(name).is_some_and(|ids| !ids.is_empty());
-            if found.is_empty() && was_here && !follower.is_tracked && !forgets {
-                return Err(may_be_renamed(setting, name));
+            if found.is_empty() && was_here && !follower.is_tracked && !vouches {
+                vanished = Some((setting, name.clone()));
             }
             own.extend(found);
         }
     }
     for names in settings.columns.iter_mut().chain(&mut settings.key).chain([&mut settings.cursor]) {
         *names = names.iter().flat_map(|name| or_as_written(follower.columns(name, false), name)).collect();
+    }
+    if let Some((setting, name)) = vanished {
+        let (chosen, hashed) = (settings.chosen_columns(table), settings.hashed_columns(table));
+        let is_new = |name: &&&str| memory.columns.iter().all(|old| old.source != **name);
+        if let Some(newcomer) = chosen.difference(&hashed).filter(is_new).min() {
+            return Err(may_be_renamed(setting, &name, newcomer));
+        }
     }
     Ok(Followed { settings, named: follower.named, outdated: follower.outdated, unwanted_stale })
 }
@@ -72,10 +84,11 @@ fn or_as_written(found: Vec<String>, name: &str) -> Vec<String> {
     if found.is_empty() { vec![name.to_owned()] } else { found }
 }
 
-fn may_be_renamed(setting: &str, name: &str) -> Error {
-    Error::usage(format!("`{setting}` names the column `{name}`, which this table had and has no more")).with_remedy(
-        format!("If it was renamed, add its new name to `{setting}`. Then run `waybill resync` for the table."),
-    )
+fn may_be_renamed(setting: &str, name: &str, newcomer: &str) -> Error {
+    Error::usage(format!("`{setting}` names the column `{name}`, which this table has lost, while it gained `{newcomer}`"))
+        .with_remedy(format!(
+            "If it was renamed, add its new name to `{setting}`. If not, run `waybill resync` with `--table` for this table."
+        ))
 }
 
 struct Follower<'a> {

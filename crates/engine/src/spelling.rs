@@ -15,13 +15,24 @@ pub(crate) fn spell(array: &ArrayRef, ty: LogicalType) -> Result<ArrayRef, Arrow
     let each = |spell: &dyn Fn(usize) -> String| -> Result<ArrayRef, ArrowError> {
         Ok(Arc::new((0..array.len()).map(|at| array.is_valid(at).then(|| spell(at))).collect::<StringArray>()))
     };
-    let micros = |at| array.as_primitive::<TimestampMicrosecondType>().value(at).into();
+    // A destination gives its infinite times back as the type's extremes.
+    let endless = |value: i64, most: i64| {
+        (value.unsigned_abs() == most.unsigned_abs())
+            .then(|| if value < 0 { "-infinity" } else { "infinity" }.to_owned())
+    };
+    let timestamp = |at, zone| {
+        let micros = array.as_primitive::<TimestampMicrosecondType>().value(at);
+        endless(micros, i64::MAX).unwrap_or_else(|| text::timestamp(micros.into(), zone))
+    };
     match ty {
         LogicalType::Bytes => each(&|at| text::bytes(array.as_binary::<i32>().value(at))),
-        LogicalType::Date => each(&|at| text::date(array.as_primitive::<Date32Type>().value(at).into())),
+        LogicalType::Date => each(&|at| {
+            let days = array.as_primitive::<Date32Type>().value(at).into();
+            endless(days, i32::MAX.into()).unwrap_or_else(|| text::date(days))
+        }),
         LogicalType::Time => each(&|at| text::time(array.as_primitive::<Time64MicrosecondType>().value(at) as u64)),
-        LogicalType::Timestamp => each(&|at| text::timestamp(micros(at), "")),
-        LogicalType::TimestampTz => each(&|at| text::timestamp(micros(at), "+00")),
+        LogicalType::Timestamp => each(&|at| timestamp(at, "")),
+        LogicalType::TimestampTz => each(&|at| timestamp(at, "+00")),
         LogicalType::Uuid => each(&|at| {
             let hex = text::bytes(array.as_fixed_size_binary().value(at));
             [&hex[2..10], &hex[10..14], &hex[14..18], &hex[18..22], &hex[22..]].join("-")

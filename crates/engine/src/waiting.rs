@@ -8,7 +8,11 @@ use waybill_core::{
 };
 use waybill_package::{Manifest, PackageStore, StoredCopy};
 
-use crate::{RunOptions, plan::narrowing, renames::follow};
+use crate::{
+    RunOptions,
+    plan::narrowing,
+    renames::{Memory, follow},
+};
 
 /// The packages that lead on from a lane's state.
 #[derive(Default)]
@@ -139,7 +143,7 @@ fn table_of(manifest: &Manifest) -> Table {
 /// Whether an extraction with these settings would choose the same columns and rows, for the same kind of table.
 fn is_as_set(package: &Manifest, settings: &TableSettings) -> bool {
     let table = table_of(package);
-    let shape = follow(settings, &table, Some(&package.progress), &[], true)
+    let shape = follow(settings, &table, Memory { progress: Some(&package.progress), columns: &[] }, true)
         .and_then(|followed| followed.settings.shape(&table));
     let is_same = |shape: Shape| {
         (&shape.columns, &shape.hashed, &shape.key)

@@ -4,7 +4,7 @@ use std::io;
 
 use jiff::{SignedDuration, Timestamp};
 use object_store::{ObjectStoreExt, path::Path as Key};
-use waybill_core::{Context, Result, settings::Mode};
+use waybill_core::{Column, Context, Result, settings::Mode};
 
 use crate::{CopyId, Manifest, PackageStore, Part, StoredCopy};
 
@@ -31,6 +31,34 @@ impl PackageStore {
                     is_resumed = manifest.resumes;
                     is_replaced = manifest.last && manifest.follows.is_none() && manifest.mode == Mode::Mirror;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes those of a table's copies that hold in clear what a later package leaves out or hashes.
+    pub async fn delete_unmasked(&self, copies: &[StoredCopy], package: &Manifest) -> Result<()> {
+        let shape = &package.shape;
+        if shape.withheld.is_empty() && shape.hashed.is_empty() && !shape.is_listed {
+            return Ok(());
+        }
+        let hashed = shape.columns.iter().filter(|column| shape.hashed.contains(&column.name));
+        let masked: Vec<_> = shape.withheld.iter().chain(hashed).collect();
+        let holds_in_clear = |old: Manifest| {
+            let has_ids = shape.incarnation.is_some() && old.shape.incarnation == shape.incarnation;
+            let is = |a: &Column, b: &Column| a.name.eq_ignore_ascii_case(&b.name) || (has_ids && a.id == b.id);
+            let is_masked = |column: &Column| {
+                masked.iter().any(|masked| is(masked, column))
+                    || (shape.is_listed && !shape.columns.iter().any(|listed| is(listed, column)))
+            };
+            old.shape.columns.iter().any(|column| !old.shape.hashed.contains(&column.name) && is_masked(column))
+        };
+        for copy in copies {
+            let manifest = futures::future::OptionFuture::from(
+                copy.packages().next().map(|id| async move { self.manifest(&id).await }),
+            );
+            if manifest.await.and_then(Result::ok).is_none_or(&holds_in_clear) {
+                self.remove_copy(&copy.id).await?;
             }
         }
         Ok(())

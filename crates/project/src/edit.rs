@@ -35,7 +35,8 @@ impl Draft {
             None => &mut self.0[key],
         };
         if let Some(list) = owner.or_insert(Item::Value(Array::new().into())).as_array_mut() {
-            list.push(name);
+            // A flag has no other way to say that there is no key.
+            list.extend(Some(name).filter(|name| key != "key" || !matches!(*name, "" | "[]")));
         }
     }
 

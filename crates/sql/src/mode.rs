@@ -78,7 +78,11 @@ impl Marks<'_> {
             // The time lets a model that reads only what is new see the delete.
             Mode::SoftDelete => Some(self.assign(&[no_scope, (DELETED, "true"), (SYNCED_AT_COLUMN, at)])),
             Mode::History => Some(self.assign(&[no_scope, (VALID_TO, at), (ACTIVE, "false")])),
-            Mode::Append => Some(self.assign(&[no_scope])),
+            // A row that a user inserted has no origin, and would count as current for ever.
+            Mode::Append => {
+                let origin = format!("coalesce({}, 0)", self.ledger.own(ORIGIN_COLUMN));
+                Some(self.assign(&[no_scope, (ORIGIN_COLUMN, &origin)]))
+            }
         }
     }
 

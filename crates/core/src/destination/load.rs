@@ -63,7 +63,7 @@ impl fmt::Debug for ColumnHasher {
 }
 
 /// What must happen to the rows that a table already has, beyond gaining the [`Layout`]'s columns and being cast
-/// to its types. Only a commit that replaces the table has any of it.
+/// to its types.
 #[derive(Clone, Debug, Default)]
 pub struct Evolution {
     /// Columns' old and new names. The other fields use the new ones.
@@ -78,6 +78,11 @@ pub struct Evolution {
     pub hashed: Vec<(Field, ColumnHasher)>,
     /// Columns that are new or voided. A current row takes its values in them without becoming a new version.
     pub filled: Vec<String>,
+    /// Columns of numbers that become text. A value that differs only in the zeros at the end of its fraction is the
+    /// same version, and takes the source's spelling.
+    pub respelled: Vec<String>,
+    /// Whether the requests of earlier origins may quote a masked column, as they do a cursor.
+    pub masks_requests: bool,
     /// Where to put the deleted rows and earlier versions, if a change of mode takes them out of the table.
     pub archive: Option<String>,
     /// The tables that earlier changes of mode made, each with its columns that are masked now, and that go.

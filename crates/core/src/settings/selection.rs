@@ -66,6 +66,14 @@ impl Selection {
         self.wanted_names().flat_map(|name| index.named(name)).map(|at| &catalog.tables[at].id).collect()
     }
 
+    /// The tables that have settings of their own, with those.
+    pub fn own_settings<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = (&'a Table, &TableSettings)> {
+        let index = TableIndex::new(catalog);
+        self.tables
+            .iter()
+            .flat_map(move |(name, own)| index.named(name).into_iter().map(move |at| (&catalog.tables[at], own)))
+    }
+
     fn wanted_names(&self) -> impl Iterator<Item = &String> {
         self.patterns.iter().filter(|pattern| !pattern.starts_with('!') && !is_wild(pattern)).chain(self.tables.keys())
     }

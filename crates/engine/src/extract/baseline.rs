@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use waybill_core::{
-    ColumnStatus, Destination, LaneState, Progress, Result,
+    Destination, LaneState, Progress, Result,
     destination::Occupant,
     source::{Digests, Scope},
 };
 use waybill_package::{DigestNews, Manifest, summarize};
 
-use crate::placement::Target;
+use crate::{placement::Target, renames::Memory};
 
 #[derive(Default)]
 pub(crate) struct Baseline {
@@ -59,11 +59,10 @@ impl Baseline {
         self.progress.as_ref().filter(|_| self.has_rows).map_or(setting, |progress| progress.since.min(setting))
     }
 
-    /// The source's names of the stale columns that are not hashed.
-    pub fn stale_columns(&self) -> Vec<&str> {
-        let columns = self.stored.iter().flat_map(|state| &state.published.columns);
-        let stale = columns.filter(|column| column.status == ColumnStatus::Stale && column.hash_key.is_none());
-        stale.map(|column| column.source.as_str()).collect()
+    /// What is known of the table's columns.
+    pub fn memory(&self) -> Memory<'_> {
+        let columns = self.stored.as_ref().map_or(&[][..], |state| &state.published.columns);
+        Memory { progress: self.progress.as_ref(), columns }
     }
 
     /// The digests of all the scopes, unless some of their log is lost.

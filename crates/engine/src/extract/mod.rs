@@ -19,9 +19,9 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use waybill_core::{
-    Column, Context, Destination, Result, Source, SourceIdentity, Table, settings::TableSettings, source::Wanted,
+    Context, Destination, Result, Source, SourceIdentity, Table, settings::TableSettings, source::Wanted,
 };
-use waybill_package::{CopyId, Manifest, PackageStore, StoredCopy};
+use waybill_package::{CopyId, PackageStore, StoredCopy};
 
 pub(crate) use self::{baseline::Baseline, opening::Opened, slices::SliceSink};
 use self::{choice::Choice, parts::PartSink, sealer::Sealer};
@@ -48,6 +48,8 @@ pub(crate) struct Extractor {
     pub observer: Arc<dyn Observer>,
     pub run: String,
     pub resync: bool,
+    /// Whether the user asked to resync these very tables.
+    pub is_vouched_for: bool,
     pub hash_key: Option<HashKey>,
     pub disk_budget: u64,
     /// The highest epoch so far, here or in the destination.
@@ -120,7 +122,8 @@ impl Extractor {
         let Choice { wanted, digests } = opened.choose(&job.baseline, destination).await?;
         let Opened { mut reading, mask, package, same_as, .. } = opened;
         if same_as.is_none() {
-            self.delete_unmasked(&package).await?;
+            let copies = self.stored.get(&CopyId::lane_of(&package.table));
+            self.store.delete_unmasked(copies.map_or(&[], Vec::as_slice), &package).await?;
         }
         if !package.resumes {
             *rows = 0;
@@ -143,33 +146,5 @@ impl Extractor {
             _ => sealer.keep().await?,
         }
         is_whole
-    }
-
-    /// Deletes the table's earlier packages that hold in clear what this one leaves out or hashes.
-    async fn delete_unmasked(&self, package: &Manifest) -> Result<()> {
-        let shape = &package.shape;
-        if shape.withheld.is_empty() && shape.hashed.is_empty() && !shape.is_listed {
-            return Ok(());
-        }
-        let hashed = shape.columns.iter().filter(|column| shape.hashed.contains(&column.name));
-        let masked: Vec<_> = shape.withheld.iter().chain(hashed).collect();
-        let holds_in_clear = |old: Manifest| {
-            let has_ids = shape.incarnation.is_some() && old.shape.incarnation == shape.incarnation;
-            let is = |a: &Column, b: &Column| a.name.eq_ignore_ascii_case(&b.name) || (has_ids && a.id == b.id);
-            let is_masked = |column: &Column| {
-                masked.iter().any(|masked| is(masked, column))
-                    || (shape.is_listed && !shape.columns.iter().any(|listed| is(listed, column)))
-            };
-            old.shape.columns.iter().any(|column| !old.shape.hashed.contains(&column.name) && is_masked(column))
-        };
-        for copy in self.stored.get(&CopyId::lane_of(&package.table)).into_iter().flatten() {
-            let manifest = futures::future::OptionFuture::from(
-                copy.packages().next().map(|id| async move { self.store.manifest(&id).await }),
-            );
-            if manifest.await.and_then(Result::ok).is_none_or(&holds_in_clear) {
-                self.store.remove_copy(&copy.id).await?;
-            }
-        }
-        Ok(())
     }
 }

@@ -32,7 +32,7 @@ impl Extractor {
     pub async fn open(&self, table: &Table, settings: &TableSettings, baseline: &Baseline) -> Result<Opened> {
         let before = baseline.progress.as_ref();
         let Followed { mut settings, named, outdated, unwanted_stale } =
-            follow(settings, table, before, &baseline.stale_columns(), self.resync)?;
+            follow(settings, table, baseline.memory(), self.is_vouched_for)?;
         for (name, now) in outdated {
             tracing::warn!(
                 "table {}: the settings name `{name}`, and apply to it under its new name `{now}`",

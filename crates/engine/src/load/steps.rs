@@ -93,7 +93,13 @@ impl StepMaker<'_> {
                 staged.is_some_and(|staged| staged.has_rejects) || (state.published.has_rejects && !forgets);
             let whole_epoch =
                 if last.operation == Operation::ReplaceTable { epoch } else { state.published.whole_epoch };
-            state.published = Published { has_rejects, epoch, whole_epoch, ..published };
+            state.published = Published {
+                has_rejects,
+                epoch,
+                whole_epoch,
+                is_stale: state.published.is_stale && last.repair,
+                ..published
+            };
             (state.source, state.synced_at) = (last.source.clone(), Some(last.read_at));
             (state.position, state.progress) = (goal, last.progress.clone());
             step(if last.is_empty() { Action::Note } else { Action::Publish }, &state, 0);

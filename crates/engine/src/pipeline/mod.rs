@@ -3,6 +3,8 @@
 mod admission;
 mod by_hand;
 mod delivery;
+mod lookalikes;
+mod stale;
 mod sync;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -30,6 +32,7 @@ use crate::{
 /// One run of one integration. The caller sees to it that nothing else uses the store meanwhile.
 ///
 /// A method fails only for what concerns the whole run. A table's failure is in the [`Report`].
+#[derive(Clone)]
 pub struct Pipeline {
     /// What to copy, and where to.
     pub integration: Integration,
@@ -57,6 +60,13 @@ pub struct RunOptions {
     pub resync: bool,
     /// For a load with no settings of its own: takes the packages with whatever columns and rows they have.
     pub as_extracted: bool,
+}
+
+impl RunOptions {
+    /// Whether the user named the tables to resync, and so has looked at them.
+    fn vouches(&self) -> bool {
+        self.resync && !self.only.is_empty()
+    }
 }
 
 impl Pipeline {
@@ -113,6 +123,7 @@ impl Pipeline {
             observer: self.observer.clone(),
             run: self.run.clone(),
             resync: options.resync,
+            is_vouched_for: options.vouches(),
             hash_key: self.hash_key.clone(),
             disk_budget: self.disk_budget,
             epoch: copies.iter().map(|copy| copy.id.epoch).chain(loaded).max().unwrap_or_default().into(),

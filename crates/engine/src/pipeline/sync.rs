@@ -42,7 +42,7 @@ impl Pipeline {
             placement.expect_source(&catalog.identity)?;
         }
         expect_shared_columns(&self.integration, &catalog, &placement, [])?;
-        let mut stale = self.mark_stale(&catalog, &mut placement, destination).await?;
+        let mut stale = self.tend_stale(&catalog, &mut placement, destination, options).await?;
         stale.retain(|table| chosen.absent.iter().all(|(absent, _)| *absent != table.name));
         self.announce(&catalog, &chosen);
         let Chosen { mut requests, absent } = chosen;

@@ -9,7 +9,8 @@ mod types;
 use std::collections::{HashMap, HashSet};
 
 use waybill_core::{
-    Archive, Column, ColumnStatus, Published, Result, SYSTEM_COLUMNS, Shape, StoredColumn, TableName,
+    Archive, Column, ColumnStatus, LogicalType, Operation, Published, Result, SYSTEM_COLUMNS, Shape, StoredColumn,
+    TableName,
     destination::{Capabilities, Commit, Evolution, Field, Layout},
     settings::{Mode, OnSchemaChange},
 };
@@ -163,6 +164,7 @@ impl<'a> Designer<'a> {
                     field,
                     status: ColumnStatus::Withheld,
                     hash_key: None,
+                    was_cursor: false,
                 });
             }
         }
@@ -182,7 +184,8 @@ impl<'a> Designer<'a> {
         match (&old.hash_key, &hash_key) {
             _ if old.status == ColumnStatus::Withheld => self.new_columns.push(name.clone()),
             (None, Some(_)) => {
-                is_void = !has_past && !shape.key.contains(&column.name);
+                is_void =
+                    !has_past && self.package.operation == Operation::ReplaceTable && !shape.key.contains(&column.name);
                 let key =
                     self.setting.hash_key.filter(|key| Some(key.fingerprint()) == hash_key).ok_or_else(no_hash_key)?;
                 self.evolution.hashed.extend((!is_void).then(|| (old.field.clone(), key.column_hasher())));
@@ -196,10 +199,15 @@ impl<'a> Designer<'a> {
             }
             _ => {
                 (field, is_void) = next_type(&old.field, field, values, capabilities);
-                if field != old.field {
-                    let [from, to] =
-                        [&old.field, &field].map(|side| side.native.clone().unwrap_or_else(|| side.ty.to_string()));
+                let [from, to] =
+                    [&old.field, &field].map(|side| side.native.clone().unwrap_or_else(|| side.ty.to_string()));
+                if from != to {
                     self.note_drift(SchemaChange::ColumnRetyped { column: name.clone(), from, to });
+                }
+                let had_fractions =
+                    matches!(old.field.ty, LogicalType::Decimal { .. } | LogicalType::Float32 | LogicalType::Float64);
+                if had_fractions && field.ty == LogicalType::Text && !is_void && !shape.key.contains(&column.name) {
+                    self.evolution.respelled.push(name.clone());
                 }
             }
         }
@@ -208,11 +216,14 @@ impl<'a> Designer<'a> {
             self.drift.extend((old.status == ColumnStatus::Stale).then(|| added.clone()));
             self.changes.push(added);
         }
-        if self.setting.published.is_some() && (is_void || old.status != ColumnStatus::Copied) {
+        // A stale column has values, so those that come in their place are a change like any other.
+        if self.setting.published.is_some() && (is_void || old.status == ColumnStatus::Withheld) {
             self.evolution.filled.push(name.clone());
         }
         self.evolution.voided.extend(is_void.then_some(name));
-        self.columns[at] = StoredColumn { id: column.id, field, status: ColumnStatus::Copied, hash_key, ..old };
+        let was_cursor = old.was_cursor || shape.cursor.contains(&column.name);
+        self.columns[at] =
+            StoredColumn { id: column.id, field, status: ColumnStatus::Copied, hash_key, was_cursor, ..old };
         Ok(())
     }
 
@@ -301,6 +312,9 @@ impl<'a> Designer<'a> {
             }
             Some(_) => {}
         }
+        let is_masked_cursor =
+            |column: &StoredColumn| column.was_cursor && self.evolution.masked.contains(&column.field.name);
+        self.evolution.masks_requests = self.columns.iter().any(is_masked_cursor);
         let (incarnation, key, archives) = (shape.incarnation.clone(), layout.key.clone(), self.archives());
         Ok(Design {
             published: Published {

@@ -1,8 +1,12 @@
 //! Columns that come to be hashed or left out when the table already has their values.
 
 use arrow::array::Int64Array;
-use waybill_core::{LogicalType, settings::Mode};
-use waybill_engine::HashKey;
+use waybill_core::{
+    LogicalType,
+    settings::{Method, Mode, TableSettings},
+    source::{OddValue, Oddity},
+};
+use waybill_engine::{HashKey, RunOptions};
 
 use crate::{
     incremental::rows,
@@ -74,7 +78,13 @@ async fn a_column_that_may_have_been_renamed_is_not_copied_in_clear() {
     project.source.set("t", with("ssn"));
     project.sync().await;
     project.source.set("t", with("tax_id"));
-    assert!(only_error(&project.try_sync().await.unwrap()).to_string().contains("If it was renamed"));
+    for resync in [false, true] {
+        project.options.resync = resync;
+        assert!(only_error(&project.try_sync().await.unwrap()).to_string().contains("If it was renamed"));
+    }
+    project.settings().exclude_if_present.push("tax_id".to_owned());
+    project.options.resync = false;
+    project.sync().await;
     assert_eq!(project.query("SELECT count(*) FROM duckdb_columns() WHERE column_name = 'tax_id'").await, ["0"]);
 }
 
@@ -118,4 +128,70 @@ async fn a_column_also_leaves_the_table_that_a_change_of_mode_made() {
     (project.settings().hash, project.options.resync) = (vec!["v".to_owned()], false);
     project.sync().await;
     assert_eq!(project.query(holders).await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_table_that_the_source_has_dropped_is_masked_too() {
+    for mode in [Mode::Mirror, Mode::History] {
+        let mut project = Project::new().with_scopes();
+        project.settings().mode = mode;
+        project.source.set("t", rows(&[(1, "old")]).with_text("ssn", &["123"]));
+        project.sync().await;
+        project.source.remove("t");
+        project.settings().hash_if_present = vec!["v".to_owned()];
+        project.settings().exclude_if_present = vec!["ssn".to_owned()];
+        assert_eq!(project.sync().await.tables[0].changes.len(), 3);
+        assert_eq!(project.query("SELECT COLUMNS('^[^_]') FROM shop_t").await, [format!("1|{HASH_OF_OLD}")]);
+        assert!(project.files(".parquet").is_empty() && project.sync().await.tables.is_empty());
+
+        project.source.set("t", rows(&[(1, "old"), (2, "new")]));
+        project.sync().await;
+        assert_eq!(project.query("SELECT count(*), count(_wb_scope) FROM shop_t").await, ["2|2"]);
+    }
+}
+
+#[tokio::test]
+async fn a_new_copy_of_a_masked_table_waits_for_a_word() {
+    let mut project = Project::new();
+    let own = TableSettings { hash: vec!["v".to_owned()], ..TableSettings::default() };
+    project.pipeline.integration.selection.tables.insert("t".to_owned(), own);
+    project.source.set("t", rows(&[(1, "a")]));
+    project.sync().await;
+    project.source.set("t_old", rows(&[(1, "a")]));
+    project.source.set("unlike", rows(&[(1, "a")]).with_text("more", &["b"]));
+    for resync in [false, true] {
+        project.options.resync = resync;
+        assert!(only_error(&project.try_sync().await.unwrap()).message().contains("looks like a copy of t"));
+    }
+    project.options.only = vec!["t_old".to_owned()];
+    project.sync().await;
+    project.options = RunOptions::default();
+    assert_eq!(project.sync().await.tables.len(), 3);
+}
+
+#[tokio::test]
+async fn an_infinite_time_that_is_hashed_later_has_the_sources_hash() {
+    let mut project = Project::new();
+    project.settings().mode = Mode::History;
+    let types = [("d", LogicalType::Date), ("z", LogicalType::TimestampTz)];
+    let mut rows = types.iter().fold(Rows::ids([1]), |rows, (name, ty)| rows.with(name, *ty, Int64Array::new_null(1)));
+    rows.odd_values = vec![
+        OddValue { row: 0, column: 1, oddity: Oddity::Infinity, text: "infinity".into() },
+        OddValue { row: 0, column: 2, oddity: Oddity::NegativeInfinity, text: "-infinity".into() },
+    ];
+    project.source.set("t", rows);
+    project.sync().await;
+    project.settings().hash = vec!["d".to_owned(), "z".to_owned()];
+    project.sync().await;
+    assert_eq!(project.query("SELECT length(d || z) FROM shop_t").await, ["128"]);
+}
+
+#[tokio::test]
+async fn a_former_cursor_leaves_the_origins_when_it_is_masked() {
+    let mut project = Project::new();
+    (project.settings().method, project.settings().cursor) = (Method::Cursor, vec!["v".to_owned()]);
+    let mut project = history(project).await;
+    (project.settings().method, project.settings().hash) = (Method::Auto, vec!["v".to_owned()]);
+    project.sync().await;
+    assert_eq!(project.query("SELECT DISTINCT left(request, 7) FROM _wb_origins").await, ["removed"]);
 }

@@ -166,3 +166,41 @@ async fn a_history_whose_state_was_deleted_is_not_taken_for_a_mirror() {
     project.sync().await;
     assert_eq!(project.query(MARKED).await, expected(Mode::History, true));
 }
+
+#[tokio::test]
+async fn a_stale_columns_values_stay_as_a_version_when_its_name_comes_back() {
+    let mut project = Project::new();
+    project.settings().mode = Mode::History;
+    for rows in [rows(&[(1, "old")]), Rows::ids([1]), rows(&[(1, "new")])] {
+        project.source.set("t", rows);
+        project.sync().await;
+    }
+    assert_eq!(project.query("SELECT v FROM shop_t ORDER BY _wb_valid_from").await, ["old", "new"]);
+}
+
+#[tokio::test]
+async fn numbers_that_become_text_make_no_versions_of_their_spelling() {
+    for has_key in [true, false] {
+        let mut project = Project::new();
+        set(&mut project, Mode::History, has_key);
+        let decimal = LogicalType::Decimal { precision: 9, scale: 3 };
+        project.source.set("t", Rows::ids([1, 2, 3]).with("v", decimal, Float64Array::from(vec![10.0, 2.5, 7.0])));
+        project.sync().await;
+        project.source.set("t", rows(&[(1, "10"), (2, "2.5"), (3, "70")]));
+        project.sync().await;
+        assert_eq!(project.query(MARKED).await, ["1|10|now", "2|2.5|now", "3|7.000|past", "3|70|now"]);
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_a_user_inserted_is_repaired_in_every_mode() {
+    for (mode, has_key) in MODES.into_iter().flat_map(|mode| [(mode, true), (mode, false)]) {
+        let mut project = Project::new().with_scopes();
+        set(&mut project, mode, has_key);
+        project.source.set("t", rows(&BEFORE));
+        project.sync().await;
+        project.query("INSERT INTO shop_t (id, v) VALUES (9, 'stray')").await;
+        assert_eq!(project.verify(true).await.extra, 1, "{mode}, key: {has_key}");
+        assert_eq!(project.verify(false).await.differences(), 0, "{mode}, key: {has_key}");
+    }
+}

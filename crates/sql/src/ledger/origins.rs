@@ -73,6 +73,13 @@ impl Ledger<'_> {
         format!("({} AND {in_rows} AND {in_rejects})", self.is_of(state))
     }
 
+    /// Takes the requests out of the lane's origins from before this epoch.
+    pub async fn mask_requests(&self, state: &LaneState, epoch: u64) -> Result<()> {
+        let (table, earlier) = (self.table(ORIGINS), self.origins_before(state, epoch));
+        let mask = format!("UPDATE {table} SET request = 'removed, since it quoted a masked column' WHERE {earlier}");
+        self.session.execute(&mask).await.map(drop)
+    }
+
     pub async fn delete_origins(&self, chosen: &[String]) -> Result<()> {
         if chosen.is_empty() {
             return Ok(());

@@ -46,7 +46,7 @@ impl Merge<'_> {
         let found = self.publication.ledger.own("_wb_found");
         let differs = |column: &&Field| {
             let [live, staged] =
-                ["t", "s"].map(|side| self.dialect.comparable(&format!("{side}.{}", self.name(column)), column));
+                ["t", "s"].map(|side| self.version_of(&format!("{side}.{}", self.name(column)), column));
             format!("{live} IS DISTINCT FROM {staged}")
         };
         let is_key = |column: &&&Field| commit.layout.key.contains(&column.name);

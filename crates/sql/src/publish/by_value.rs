@@ -52,7 +52,7 @@ impl Merge<'_> {
             list(shared.iter().cloned().chain(nulls)),
         );
         let values: String =
-            self.compared.iter().map(|column| dialect.comparable(&self.name(column), column) + ", ").collect();
+            self.compared.iter().map(|column| self.version_of(&self.name(column), column) + ", ").collect();
         let numbered = format!(
             "SELECT sides.*, row_number() OVER (PARTITION BY {values}{is_staged} ORDER BY {scope}) AS {nth} FROM ({sides}) sides"
         );

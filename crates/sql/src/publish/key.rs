@@ -44,8 +44,14 @@ impl<'a> Publication<'a> {
     }
 
     pub(super) fn not_unique(&self) -> Error {
-        let key = self.layout().key.join("`, `");
-        Error::failed(format!("the key `{key}` is not unique: several of the source's rows have the same")).with_remedy(
+        let (key, is_enforced) = (self.layout().key.join("`, `"), self.layout().is_key_enforced);
+        let cause = match is_enforced && self.staging.contents.has_rejects {
+            true => {
+                format!("the key `{key}` has several values that the warehouse cannot hold, so it is not unique there")
+            }
+            false => format!("the key `{key}` is not unique: several of the source's rows have the same"),
+        };
+        Error::failed(cause).with_remedy(
             "The warehouse's table is as it was. Mend those rows, or set `key` to columns that identify a row, or to \
              `[]` for none.",
         )

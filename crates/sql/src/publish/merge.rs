@@ -74,9 +74,10 @@ impl<'a> Merge<'a> {
     pub fn new(publication: &'a Publication<'a>, live: &'a LiveTable, nullable: Vec<bool>, added: &[String]) -> Self {
         let Publication { ledger, load, staging, state } = publication;
         let dialect = ledger.dialect();
-        let is_filled =
-            |column: &&Field| load.commit.evolution.filled.iter().chain(added).any(|name| *name == column.name);
-        let (filled, compared) = publication.layout().data().iter().partition(is_filled);
+        let (data, evolution) = (|| publication.layout().data().iter(), &load.commit.evolution);
+        let is_filled = |column: &Field| evolution.filled.contains(&column.name) || added.contains(&column.name);
+        let compared = data().filter(|column| !is_filled(column)).collect();
+        let filled = data().filter(|column| is_filled(column) || evolution.respelled.contains(&column.name)).collect();
         Self {
             table: dialect.table(&state.table),
             staged: dialect.table(&staging.rows()),
@@ -155,6 +156,18 @@ impl<'a> Merge<'a> {
 
     pub fn name(&self, column: &Field) -> String {
         self.dialect.name(&column.name)
+    }
+
+    /// What tells one version's value in a column from another's.
+    pub fn version_of(&self, value: &str, column: &Field) -> String {
+        let value = self.dialect.comparable(value, column);
+        match self.publication.load.commit.evolution.respelled.contains(&column.name) {
+            true => format!(
+                "CASE WHEN {value} LIKE '%.%' AND lower({value}) NOT LIKE '%e%' THEN rtrim(rtrim({value}, '0'), '.') \
+                 ELSE {value} END"
+            ),
+            false => value,
+        }
     }
 
     /// Whether the work table's row has one of these fates.

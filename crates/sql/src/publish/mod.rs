@@ -57,6 +57,9 @@ impl<'a> Publication<'a> {
         let nullable = self.check_key(&rows).await?;
 
         self.mask_archives().await?;
+        if self.load.commit.evolution.masks_requests {
+            ledger.mask_requests(state, self.staging.contents.epoch).await?;
+        }
         let takes_name = is_in_place || self.can_take_name(live);
         let published = match takes_name {
             true => self.take_name(live, is_in_place).await,

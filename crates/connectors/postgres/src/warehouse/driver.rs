@@ -104,7 +104,9 @@ impl Driver for PostgresWarehouse {
     }
 
     async fn query(&self, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
-        query::run(self.connect().await?, sql, sink).await
+        let mut lease = self.connect().await?;
+        let setup = Setup::ask(&mut lease.connection, self.schema.as_deref()).await?;
+        query::run(lease, setup.wider_path.as_deref(), sql, sink).await
     }
 
     async fn close(&self) -> Result<()> {

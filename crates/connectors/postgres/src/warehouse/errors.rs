@@ -127,8 +127,14 @@ impl Report {
             "23505" => format!("the unique index `{constraint}` of {table}"),
             _ => format!("the constraint `{constraint}` of {table}"),
         };
+        let remedy = match &*self.code {
+            "23503" | "23001" => {
+                "Drop it if it joins two synced tables, since each is loaded by itself. Else mend the rows."
+            }
+            _ => "Drop that constraint in the warehouse, or mend the rows.",
+        };
         Error::failed(format!("{culprit} refuses the source's rows"))
-            .with_remedy("The table is as it was. Drop that constraint in the warehouse, or mend the rows.")
+            .with_remedy(format!("The table is as it was. {remedy}"))
     }
 }
 

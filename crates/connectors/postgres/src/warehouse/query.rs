@@ -13,10 +13,15 @@ use super::{
 };
 use crate::{connection::Lease, read::transaction::settings};
 
-pub async fn run(lease: Lease, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
+/// `search_path` is set where the login's own lacks the schema that tables go into.
+pub async fn run(lease: Lease, search_path: Option<&str>, sql: &str, sink: &mut dyn QuerySink) -> Result<()> {
     let is_a_limit = |setting: &&str| ["timeout", "parallel", "jit"].iter().any(|word| setting.contains(word));
     let settings = settings(&lease.connection.server).into_iter().filter(|setting| !is_a_limit(setting));
-    let settings: Vec<_> = settings.map(|setting| format!("SET LOCAL {setting}; ")).collect();
+    let settings: Vec<_> = settings
+        .map(str::to_owned)
+        .chain(search_path.map(|path| format!("search_path = {path}")))
+        .map(|setting| format!("SET LOCAL {setting}; "))
+        .collect();
     let mut line = Line::new(lease, settings.concat().into());
     // It may be left with a setting, a lock or a temporary table.
     line.is_reusable = false;

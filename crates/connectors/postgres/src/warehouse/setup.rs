@@ -17,7 +17,7 @@ use crate::{
     failure::{Failure, Outcome},
     lock,
     read::transaction::settings,
-    sql::{DEFAULT_SCHEMA, identifier, on_catalog},
+    sql::{DEFAULT_SCHEMA, identifier, list, on_catalog},
 };
 
 /// They follow the source's own, under which values print as they did there.
@@ -64,6 +64,8 @@ pub struct Setup {
     pub read_prelude: Arc<str>,
     pub write_prelude: Arc<str>,
     pub has_infinite_intervals: bool,
+    /// The login's search path with the default schema added, if it lacks that.
+    pub wider_path: Option<String>,
     /// Why nothing can be loaded.
     pub obstacle: Option<Error>,
     warnings: Mutex<Vec<String>>,
@@ -77,8 +79,10 @@ impl Setup {
         let [path, facts, schemas] =
             wire.query(&format!("{path}; {}", on_catalog(&format!("{FACTS}; {SCHEMAS}")))).await?;
         let facts = facts.first().ok_or_else(Failure::garbled)?;
-        let mut path = path.iter().filter_map(|row| row.get::<String>(0).ok());
-        let default_schema = path.find(|name| !name.starts_with("pg_"));
+        let path: Vec<String> = path.iter().filter_map(|row| row.get(0).ok()).collect();
+        let default_schema = default_schema(path.iter().find(|name| !name.starts_with("pg_")).cloned(), &schemas);
+        let lacking = default_schema.as_ref().filter(|schema| !path.contains(schema));
+        let wider_path = lacking.map(|schema| list(path.iter().chain([schema]).map(|name| identifier(name))));
 
         let mut settings: Vec<_> = settings(server).into_iter().chain(SETTINGS).map(str::to_owned).collect();
         settings.push(format!("work_mem = {}", facts.get::<u64>(4)?));
@@ -101,6 +105,7 @@ impl Setup {
             read_prelude: prelude(", READ ONLY").into(),
             write_prelude: prelude("").into(),
             has_infinite_intervals: server.major_version >= INFINITE_INTERVALS_SINCE,
+            wider_path,
             obstacle,
             warnings: warnings.into(),
         })
@@ -114,6 +119,12 @@ impl Setup {
 
 fn name(schema: &Row) -> Option<String> {
     schema.get(0).ok()
+}
+
+/// The first on the login's path, unless it can make no tables there and can in just one other.
+fn default_schema(on_path: Option<String>, schemas: &[Row]) -> Option<String> {
+    let usable: Vec<_> = schemas.iter().filter(|row| row.flag(1)).filter_map(name).collect();
+    <[String; 1]>::try_from(usable).ok().map(|[only]| only).or(on_path)
 }
 
 fn warnings(encoding: &str, schema: Option<&Row>) -> Vec<String> {
@@ -156,6 +167,9 @@ fn missing_right(schema: Option<&str>, schemas: &[Row], may_make_schemas: bool, 
     let usable: Vec<_> = usable.take(10).map(|name| format!("`{name}`")).collect();
     Some(Error::failed(cause).with_remedy(match usable.is_empty() {
         true => format!("Have the database's owner run `{grant}`, or set `schema` to one that is made for this login."),
-        false => format!("Set `schema` to one that it can use ({}), or have `{grant}` run.", usable.join(", ")),
+        false => format!(
+            "Set the destination's `schema` in waybill.toml to one that it can use ({}), or have `{grant}` run.",
+            usable.join(", ")
+        ),
     }))
 }

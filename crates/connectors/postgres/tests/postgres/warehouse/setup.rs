@@ -14,9 +14,10 @@ fn destination(url: &str, schema: Option<&str>) -> impl Destination + use<> {
 }
 
 #[tokio::test]
-async fn a_login_that_owns_one_schema_is_told_to_use_it() {
+async fn a_login_that_owns_two_schemas_is_told_to_choose() {
     let database = database("");
-    let (role, url) = login(&database, "CREATE SCHEMA \"Mine\" AUTHORIZATION {role}");
+    let (role, url) =
+        login(&database, "CREATE SCHEMA \"Mine\" AUTHORIZATION {role}; CREATE SCHEMA too AUTHORIZATION {role}");
     for (schema, cause) in [(None, "cannot create tables in the schema `public`"), (Some("other"), "no schema `other`")]
     {
         let lost = destination(&url, schema);
