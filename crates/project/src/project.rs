@@ -80,7 +80,8 @@ impl Project {
 
     /// How to reach a destination. Its variables must be set.
     pub fn destination(&self, warehouse: &Warehouse) -> Result<Endpoint> {
-        Ok(Endpoint { schema: self.schema(warehouse.schema.as_ref())?, ..warehouse.url.resolve(self)? })
+        let (schema, max_connections) = (self.schema(warehouse.schema.as_ref())?, warehouse.max_connections);
+        Ok(Endpoint { schema, max_connections, ..warehouse.url.resolve(self)? })
     }
 
     /// What the engine is to copy, and under which names.

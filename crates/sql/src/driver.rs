@@ -60,6 +60,11 @@ pub trait Session: Send + Sync {
     /// For each name, the table or view that answers to it.
     async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>>;
 
+    /// As [`describe`](Self::describe), for a caller that looks only at the columns.
+    async fn describe_columns(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
+        self.describe(tables).await
+    }
+
     /// Appends Parquet files to a table. Both have exactly `columns`, in that order, but see [`Field::native`].
     ///
     /// If [`Dialect::loads_apart`], it may do so on other connections, outside this one's transaction, where

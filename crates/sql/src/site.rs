@@ -8,12 +8,12 @@ use waybill_core::{
 use crate::{LiveTable, ledger::Ledger, mode::Marks, ownership::expect_own, staging::Staging};
 
 /// Tables are asked together whether they have rows.
-const TABLES_PER_QUERY: usize = 200;
+const TABLES_PER_QUERY: usize = 50;
 
 pub(crate) async fn inspect(ledger: Ledger<'_>, claims: &[Claim<'_>]) -> Result<Vec<Site>> {
     let names: Vec<_> = claims.iter().map(|claim| claim.table.clone()).collect();
     let (mut sites, mut filled) = (Vec::new(), Vec::new());
-    for (claim, live) in claims.iter().zip(ledger.session.describe(&names).await?) {
+    for (claim, live) in claims.iter().zip(ledger.session.describe_columns(&names).await?) {
         let occupant = match &live {
             Some(live) => expect_own(live, claim.table, claim.lane).map_or_else(Occupant::Other, |()| Occupant::Own),
             None => Occupant::Nobody,
@@ -56,6 +56,6 @@ fn has_columns(ledger: Ledger<'_>, live: &LiveTable, state: &LaneState) -> bool 
 
 async fn has_staged_rows(ledger: Ledger<'_>, state: &LaneState) -> Result<bool> {
     let Some(staging) = Staging::of(ledger, state).filter(|_| state.position.sequence > 0) else { return Ok(true) };
-    let exist = ledger.session.describe(&staging.tables(true)).await?.iter().all(Option::is_some);
+    let exist = ledger.session.describe_columns(&staging.tables(true)).await?.iter().all(Option::is_some);
     Ok(exist && staging.count_rows().await? == staging.contents.rows)
 }

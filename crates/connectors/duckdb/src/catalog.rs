@@ -7,13 +7,21 @@ use waybill_sql::{LiveColumn, LiveTable, Session};
 
 use crate::dialect::DEFAULT_SCHEMA;
 
-pub(crate) async fn describe(session: &dyn Session, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
+/// Without `with_additions` it leaves out what users have added, and says of no table that it can be swapped.
+pub(crate) async fn describe(
+    session: &dyn Session,
+    tables: &[TableName],
+    with_additions: bool,
+) -> Result<Vec<Option<LiveTable>>> {
     if tables.is_empty() {
         return Ok(Vec::new());
     }
     let dialect = session.dialect();
-    let names: Vec<_> = tables.iter().map(|table| format!("lower({})", dialect.text(&table.name))).collect();
-    let wanted = format!("database_name = current_database() AND lower(table_name) IN ({})", names.join(", "));
+    let names: Vec<_> = tables.iter().map(|table| dialect.text(&table.name)).collect();
+    let wanted = format!(
+        "database_name = current_database() AND lower(table_name) IN (SELECT lower(unnest([{}])))",
+        names.join(", ")
+    );
 
     let mut live: HashMap<_, LiveTable> = HashMap::new();
     let columns = format!(
@@ -24,7 +32,7 @@ pub(crate) async fn describe(session: &dyn Session, tables: &[TableName]) -> Res
         let Ok([Some(schema), Some(table), name, sql_type, comment, default]) = <[_; 6]>::try_from(row) else {
             continue;
         };
-        let swappable = || LiveTable { columns: Vec::new(), restore_after_swap: Some(Vec::new()) };
+        let swappable = || LiveTable { columns: Vec::new(), restore_after_swap: with_additions.then(Vec::new) };
         let table = live.entry(key(&schema, &table)).or_insert_with(swappable);
         table.restore_after_swap.take_if(|_| default.is_some());
         table.columns.push(LiveColumn {
@@ -36,7 +44,7 @@ pub(crate) async fn describe(session: &dyn Session, tables: &[TableName]) -> Res
     }
 
     // Views find their table by name, so they outlive a swap by themselves.
-    if !live.is_empty() {
+    if with_additions && !live.is_empty() {
         let additions = format!(
             "SELECT schema_name, table_name, kind, text FROM (\
                SELECT database_name, schema_name, table_name, 'index' AS kind, sql AS text FROM duckdb_indexes() \

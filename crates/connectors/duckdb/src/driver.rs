@@ -191,7 +191,11 @@ impl Session for DuckSession {
     }
 
     async fn describe(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
-        catalog::describe(self, tables).await
+        catalog::describe(self, tables, true).await
+    }
+
+    async fn describe_columns(&self, tables: &[TableName]) -> Result<Vec<Option<LiveTable>>> {
+        catalog::describe(self, tables, false).await
     }
 
     async fn load(&self, table: &TableName, columns: &[Field], files: &[PathBuf], _: bool) -> Result<()> {

@@ -13,10 +13,9 @@ use waybill_package::Manifest;
 const BATCH_PACKAGES: usize = 250;
 const BATCH_BYTES: u64 = 512 << 20;
 const BATCH_LONG_VALUE_BYTES: u64 = 64 << 20;
-/// Tables smaller than this cost mostly their transaction, so they wait a little for others. With no rows, longer.
+/// Tables smaller than this cost mostly their transaction, so they wait a little for others.
 const SMALL_BATCH_BYTES: u64 = 2 << 20;
 const SMALL_BATCH_WAIT: Duration = Duration::from_millis(100);
-const EMPTY_BATCH_WAIT: Duration = Duration::from_secs(1);
 
 /// Where sealed packages are handed to the loader.
 #[derive(Clone)]
@@ -98,12 +97,7 @@ impl Arrivals {
                 && bytes < BATCH_BYTES
                 && long_value_bytes < BATCH_LONG_VALUE_BYTES
             {
-                let wait = match bytes {
-                    _ if !is_final => Duration::ZERO,
-                    0 => EMPTY_BATCH_WAIT,
-                    1..SMALL_BATCH_BYTES => SMALL_BATCH_WAIT,
-                    _ => Duration::ZERO,
-                };
+                let wait = if is_final && bytes < SMALL_BATCH_BYTES { SMALL_BATCH_WAIT } else { Duration::ZERO };
                 next = timeout_at(started + wait, self.receiver.recv()).await.ok().flatten();
             }
         }

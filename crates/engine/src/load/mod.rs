@@ -67,13 +67,15 @@ impl<'a> Loader<'a> {
         Self { pipeline, destination, targets, is_resync, lanes, attempts: Mutex::default() }
     }
 
-    /// Loads what arrives until every dock is gone or the run is cancelled. `room` is how many bytes
-    /// of loaded packages may still be kept.
-    pub async fn run(&self, mut arrivals: Arrivals, notifiers: HashMap<TableId, Notifier>, mut room: u64) {
-        let cancel = &self.pipeline.cancel;
+    /// Loads what arrives until every dock is gone or the run is cancelled. Tells whether any of it is in the store.
+    pub async fn run(&self, mut arrivals: Arrivals, notifiers: HashMap<TableId, Notifier>) -> bool {
+        let Pipeline { cancel, store, disk_budget, .. } = self.pipeline;
+        // How many bytes of loaded packages may still be kept. With none, it is worked out again.
+        let (mut room, mut has_added) = (store.prune(*disk_budget).await.unwrap_or_default(), false);
         let mut waiting: HashMap<_, _> =
             notifiers.into_iter().map(|(table, lane)| (table, (lane, Landed::default()))).collect();
         while let Some(Some((mut batch, _room))) = cancel.run_until_cancelled(arrivals.next_batch()).await {
+            has_added |= batch.iter().flat_map(|consignment| &consignment.packages).any(|package| !package.is_empty());
             batch.retain(|consignment| waiting.get(&consignment.table).is_some_and(|(lane, _)| !lane.is_closed()));
             let mut together = self.load_patiently(&batch).await;
             // Whose fault it was shows when each lane goes alone, unless it was the destination's.
@@ -92,6 +94,7 @@ impl<'a> Loader<'a> {
                 tracing::warn!("{error}");
             }
         }
+        has_added
     }
 
     async fn load_patiently(&self, batch: &[Consignment]) -> Result<()> {
@@ -156,8 +159,14 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Notes in the store how far the lanes have come, and prunes it. Returns the room left in the budget.
+    /// Notes what is loaded, and prunes the store. Returns the room left in the budget.
     pub async fn settle(&self) -> Result<u64> {
+        self.note_loaded().await?;
+        self.pipeline.store.prune(self.pipeline.disk_budget).await
+    }
+
+    /// Notes in the store how far the lanes have come.
+    pub async fn note_loaded(&self) -> Result<()> {
         let known = self.known_lanes().clone();
         let lanes = match known {
             Some(lanes) => lanes,
@@ -167,8 +176,7 @@ impl<'a> Loader<'a> {
             let LaneState { position, published, .. } = lanes.get(&target.lane)?;
             Some((CopyId::lane_of(table), Receipt { position: *position, whole_epoch: published.whole_epoch }))
         };
-        self.pipeline.store.record_loaded(self.targets.iter().filter_map(receipt).collect::<Vec<_>>()).await?;
-        self.pipeline.store.prune(self.pipeline.disk_budget).await
+        self.pipeline.store.record_loaded(self.targets.iter().filter_map(receipt).collect::<Vec<_>>()).await
     }
 
     /// A copy larger than the budget gives up each of its packages once the destination has it.

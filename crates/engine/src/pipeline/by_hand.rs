@@ -68,7 +68,7 @@ impl Pipeline {
         tables: &[TableId],
     ) -> Result<Placement> {
         let Some(destination) = destination else { return Ok(Placement::default()) };
-        let placed = self.place(tables, destination, false).await;
+        let placed = self.place(tables, destination).await;
         match placed.and_then(|placement| placement.expect_source(&catalog.identity).map(|()| placement)) {
             Err(error) if !self.cancel.is_cancelled() => {
                 tracing::warn!("{}; so the tables are read whole", error.message());
@@ -99,7 +99,8 @@ impl Pipeline {
             return Ok(Report::default());
         }
         let tables: Vec<_> = stored.iter().map(|table| table.id.clone()).collect();
-        let placement = self.place(&tables, destination, true).await?;
+        self.prepare(destination).await?;
+        let placement = self.place(&tables, destination).await?;
         self.observer.observe(Event::Planned(&tables.into_iter().map(|table| (table, None)).collect::<Vec<_>>()));
 
         let (mut chains, mut ended) = (Vec::new(), Vec::new());

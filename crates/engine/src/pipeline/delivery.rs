@@ -34,7 +34,6 @@ impl Pipeline {
         finish: impl Fn(&TableId, &Target, Result<(Supplied, Landed)>) -> T,
     ) -> Result<Vec<T>> {
         let loader = Loader::new(self, route.destination, route.placement, route.is_resync);
-        let room = self.store.prune(self.disk_budget).await?;
         let (lanes, mut notifiers, finish) = (FuturesUnordered::new(), HashMap::new(), &finish);
         for (table, supply) in supplies {
             let (notifier, landing) = oneshot::channel();
@@ -44,9 +43,10 @@ impl Pipeline {
                 finish(&table, target, self.run_lane(&table, target, supply, landing).await)
             });
         }
-        let (tables, ()) = tokio::join!(lanes.collect(), loader.run(arrivals, notifiers, room));
+        let (tables, has_added) = tokio::join!(lanes.collect(), loader.run(arrivals, notifiers));
         fault::point("load.finished")?;
-        if let Err(error) = loader.settle().await {
+        let settled = if has_added { loader.settle().await.map(drop) } else { loader.note_loaded().await };
+        if let Err(error) = settled {
             tracing::info!("old packages were not pruned: {error}");
         }
         Ok(tables)

@@ -79,19 +79,14 @@ impl Pipeline {
         Ok((catalog, chosen))
     }
 
-    /// Finds where tables go. Only with `prepares` does it write to the destination, or bring it into being.
-    pub(crate) async fn place(
-        &self,
-        tables: &[TableId],
-        destination: &dyn Destination,
-        prepares: bool,
-    ) -> Result<Placement> {
-        let placed = retry(Patience::Brief, "the warehouse", || async {
-            if prepares {
-                destination.prepare().await?;
-            }
-            Placement::find(&self.integration, tables, destination).await
-        });
+    async fn prepare(&self, destination: &dyn Destination) -> Result<()> {
+        unless_cancelled(&self.cancel, retry(Patience::Brief, "the warehouse", || destination.prepare())).await
+    }
+
+    /// Finds where tables go, without writing to the destination or bringing it into being.
+    pub(crate) async fn place(&self, tables: &[TableId], destination: &dyn Destination) -> Result<Placement> {
+        let placed =
+            retry(Patience::Brief, "the warehouse", || Placement::find(&self.integration, tables, destination));
         unless_cancelled(&self.cancel, placed).await
     }
 

@@ -96,8 +96,7 @@ impl Pipeline {
             self.store.delete_unmasked(copies.unwrap_or_default(), &package).await?;
             tables.push((lane.source_table.clone(), vec![package]));
         }
-        let stale =
-            self.place(&tables.iter().map(|(table, _)| table.clone()).collect::<Vec<_>>(), destination, false).await?;
+        let stale = self.place(&tables.iter().map(|(table, _)| table.clone()).collect::<Vec<_>>(), destination).await?;
         let route = Route { destination, placement: &stale, is_resync: false };
         // The observer was not told of these tables.
         let quiet = Self { observer: Arc::new(()), ..self.clone() };

@@ -24,6 +24,8 @@ pub(crate) struct Work<'a> {
     pub destination: &'a dyn Destination,
     pub catalog: &'a Catalog,
     pub requests: Vec<ReadRequest>,
+    /// What the store holds.
+    pub copies: &'a [StoredCopy],
     /// For the tables that are to be repaired, the scopes in which they are damaged.
     pub damaged: HashMap<TableId, Vec<Scope>>,
 }
@@ -36,8 +38,13 @@ impl Pipeline {
         destination: &dyn Destination,
         options: &RunOptions,
     ) -> Result<Report> {
-        let (catalog, chosen) = self.discover(&**source, options).await?;
-        let mut placement = self.place(&ids_of(&chosen.requests), destination, true).await?;
+        // A first sync makes no warehouse until its source has answered. A later one need not wait for that.
+        let is_later = self.store.root().exists();
+        let prepare_if = async |is_due| if is_due { self.prepare(destination).await } else { Ok(()) };
+        let ((catalog, chosen), ()) = tokio::try_join!(self.discover(&**source, options), prepare_if(is_later))?;
+        prepare_if(!is_later).await?;
+        let tables = ids_of(&chosen.requests);
+        let (mut placement, copies) = tokio::try_join!(self.place(&tables, destination), self.store.list())?;
         if !options.resync {
             placement.expect_source(&catalog.identity)?;
         }
@@ -49,7 +56,7 @@ impl Pipeline {
         let ended = [self.finish_absent(absent), self.admit(&catalog, &placement, options, &mut requests)].concat();
         self.enrol(&catalog, &mut placement, &requests, destination).await?;
 
-        let work = Work { source, destination, catalog: &catalog, requests, damaged: HashMap::new() };
+        let work = Work { source, destination, catalog: &catalog, requests, copies: &copies, damaged: HashMap::new() };
         let synced = self.sync_tables(work, &mut placement, options).await?;
         self.conclude(destination, &placement, [synced, ended, stale].concat()).await
     }
@@ -60,18 +67,17 @@ impl Pipeline {
         placement: &mut Placement,
         options: &RunOptions,
     ) -> Result<Vec<TableReport>> {
-        let copies = self.store.list().await?;
         let had_tables = placement.own_lanes(&self.integration).any(|lane| lane.synced_at.is_some());
         let is_new = |request: &&ReadRequest| {
             had_tables && placement.state(&request.table).is_none_or(|state| state.synced_at.is_none())
         };
         let new_tables: Vec<_> = work.requests.iter().filter(is_new).map(|request| request.table.clone()).collect();
-        let caught_up = self.catch_up(&work, placement, &copies).await?;
+        let caught_up = self.catch_up(&work, placement).await?;
 
-        let (Work { source, destination, catalog, requests, mut damaged }, placement) = (work, &*placement);
+        let (Work { source, destination, catalog, requests, copies, mut damaged }, placement) = (work, &*placement);
         let (dock, arrivals) = Dock::new(self.disk_budget / 2);
         let (extractor, tables) =
-            (self.extractor(source, catalog, placement, &copies, options, Some(dock)), tables_of(catalog));
+            (self.extractor(source, catalog, placement, copies, options, Some(dock)), tables_of(catalog));
         let supply = move |ReadRequest { table, settings }| {
             let mut baseline = Baseline::of(&placement.targets[&table], placement.state(&table));
             baseline.damaged = damaged.remove(&table);
@@ -100,13 +106,8 @@ impl Pipeline {
 
     /// Loads what an earlier run left, which may be most of a copy, or versions that the source no longer has. What
     /// cannot be loaded is deleted, and read again.
-    async fn catch_up(
-        &self,
-        work: &Work<'_>,
-        placement: &mut Placement,
-        copies: &[StoredCopy],
-    ) -> Result<HashMap<TableId, Landed>> {
-        let (lanes, mut chains, mut spent) = (by_lane(copies), Vec::new(), HashMap::new());
+    async fn catch_up(&self, work: &Work<'_>, placement: &mut Placement) -> Result<HashMap<TableId, Landed>> {
+        let (lanes, mut chains, mut spent) = (by_lane(work.copies), Vec::new(), HashMap::new());
         for ReadRequest { table, settings } in &work.requests {
             let copies = lanes.get(&*CopyId::lane_of(table)).copied().unwrap_or_default();
             let (state, is_intact) = (placement.state(table), placement.targets[table].is_intact);
@@ -149,7 +150,7 @@ impl Pipeline {
             }
         }
         let tables: Vec<_> = placement.targets.keys().cloned().collect();
-        *placement = self.place(&tables, work.destination, false).await?;
+        *placement = self.place(&tables, work.destination).await?;
         Ok(landed)
     }
 }

@@ -39,7 +39,7 @@ impl Pipeline {
         repairs: bool,
     ) -> Result<Vec<Verdict>> {
         let (catalog, mut chosen) = self.discover(&**source, options).await?;
-        let mut placement = self.place(&ids_of(&chosen.requests), destination, false).await?;
+        let mut placement = self.place(&ids_of(&chosen.requests), destination).await?;
         placement.expect_source(&catalog.identity)?;
         chosen.requests.retain_mut(|ReadRequest { table, settings }| {
             let state = placement.state(table);
@@ -73,7 +73,8 @@ impl Pipeline {
 
         if !damaged.is_empty() {
             let requests = chosen.requests.into_iter().filter(|request| damaged.contains_key(&request.table)).collect();
-            let work = Work { source, destination, catalog: &catalog, requests, damaged };
+            let work =
+                Work { source, destination, catalog: &catalog, requests, copies: &self.store.list().await?, damaged };
             for report in self.sync_tables(work, &mut placement, options).await? {
                 let Some(result) = results.get_mut(&report.name) else { continue };
                 match (report.error(), result) {

@@ -30,6 +30,8 @@ pub struct Warehouse {
     pub url: Address,
     /// The schema for Waybill's own tables and, by default, its integrations'. It may name variables.
     pub schema: Option<String>,
+    /// The most connections to it. `None` leaves that to the connector.
+    pub max_connections: Option<usize>,
 }
 
 impl Warehouse {
@@ -40,7 +42,7 @@ impl Warehouse {
 
     /// One that is known only by its address.
     pub fn at(url: Address) -> Self {
-        Self { name: None, url, schema: None }
+        Self { name: None, url, schema: None, max_connections: None }
     }
 }
 
@@ -134,13 +136,19 @@ fn read_layer(reader: &mut Reader, layer: &Section, dir: &Path, is_whole: bool) 
         Address::new(&reader.value(section, key, Node::template).unwrap_or_default(), dir)
     };
     let mut file = ProjectFile { destinations: Vec::new(), integrations: Vec::new() };
-    for section in reader.named_sections(layer, "destinations", &["url", "schema"]) {
+    for section in reader.named_sections(layer, "destinations", &["url", "schema", "max_connections"]) {
         let (url, schema) = (address(reader, &section, "url"), reader.value(&section, "schema", Node::template));
-        file.destinations.push(Warehouse { name: Some(section.name.to_owned()), url, schema });
+        let max_connections = reader.value(&section, "max_connections", settings::connection_count);
+        file.destinations.push(Warehouse { name: Some(section.name.to_owned()), url, schema, max_connections });
     }
     if file.destinations.is_empty() {
         let url = Address::new(Warehouse::DEFAULT_URL, dir);
-        file.destinations.push(Warehouse { name: Some(Warehouse::DEFAULT_NAME.to_owned()), url, schema: None });
+        file.destinations.push(Warehouse {
+            name: Some(Warehouse::DEFAULT_NAME.to_owned()),
+            url,
+            schema: None,
+            max_connections: None,
+        });
     }
     for section in reader.named_sections(layer, "integrations", &settings::integration_keys()) {
         reader.keep(section.at, Integration::check_name(&hide_password(section.name)));

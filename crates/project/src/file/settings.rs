@@ -81,7 +81,7 @@ impl Settings {
     }
 }
 
-fn connection_count(node: &Node) -> Result<usize> {
+pub(super) fn connection_count(node: &Node) -> Result<usize> {
     let count = node.value().and_then(Value::as_integer).and_then(|count| usize::try_from(count).ok());
     count.filter(|count| (1..=MAX_CONNECTIONS).contains(count)).ok_or_else(|| {
         Error::usage(format!("must be a whole number from 1 to {MAX_CONNECTIONS}"))

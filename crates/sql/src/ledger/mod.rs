@@ -53,7 +53,7 @@ impl<'a> Ledger<'a> {
 
     /// `_wb_state` is made last, so it stands for all of them.
     pub async fn exists(&self) -> Result<bool> {
-        Ok(self.session.describe(&[self.name(STATE)]).await?.iter().all(Option::is_some))
+        Ok(self.session.describe_columns(&[self.name(STATE)]).await?.iter().all(Option::is_some))
     }
 
     pub async fn create(&self) -> Result<()> {

@@ -103,7 +103,7 @@ impl<'a> Publication<'a> {
         if self.load.begins() && dialect.has_transactions() {
             return Ok(true);
         }
-        let exists = ledger.session.describe(std::slice::from_ref(&staged)).await?.iter().all(Option::is_some);
+        let exists = ledger.session.describe_columns(std::slice::from_ref(&staged)).await?.iter().all(Option::is_some);
         let may_be_renamed = has_live && !dialect.has_transactions() && !self.was_published();
         let holder = dialect.table(if exists { &staged } else { &self.state.table });
         match (exists || may_be_renamed) && ledger.count(&holder, "1 = 1").await? == self.staging.contents.rows {
