@@ -148,7 +148,8 @@ impl PartWriter {
             if self.rows == 0 && is_varied_text(column) {
                 self.varied_text.push(at);
             }
-            self.has_nul |= column.as_string_opt::<i32>().is_some_and(|texts| texts.value_data().contains(&0));
+            self.has_nul |=
+                column.as_string_opt::<i32>().is_some_and(|texts| memchr::memchr(0, texts.value_data()).is_some());
             let widest = value_widths(column).max().unwrap_or_default();
             self.widest_value = self.widest_value.max(widest);
             if widest >= Part::LONG_VALUE_BYTES {

@@ -6,7 +6,10 @@
 use std::{collections::HashMap, num::NonZeroU32};
 
 use serde::{Deserialize, Serialize};
-use waybill_core::source::{Digest, Digests, MOST_SCOPES, Scope};
+use waybill_core::{
+    Shape,
+    source::{Digest, Digests, MOST_SCOPES, Scope},
+};
 
 const ROWS_PER_BUCKET: u64 = 8;
 /// An empty bucket costs nothing, and with few buckets each change would bring many other rows along.
@@ -28,6 +31,14 @@ impl Buckets {
         });
         last.filter(|last| estimated_rows.is_none() || ideal / TOLERATED_GROWTH < last.count())
             .unwrap_or(Self(ideal.try_into().unwrap_or(NonZeroU32::MIN)))
+    }
+
+    /// For each column, whether it goes into the choice of a row's bucket. One that is hashed never does: scopes are
+    /// stored in clear, and would let anybody test guesses at its values.
+    pub fn identifying(shape: &Shape) -> Vec<bool> {
+        let is_key_usable = !shape.key.is_empty() && !shape.key.iter().any(|name| shape.hashed.contains(name));
+        let counts = |name| if is_key_usable { shape.key.contains(name) } else { !shape.hashed.contains(name) };
+        shape.columns.iter().map(|column| counts(&column.name)).collect()
     }
 
     /// How many there are. Their scopes run from 1 to this.

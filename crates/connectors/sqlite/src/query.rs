@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, config::DbConfig};
 use waybill_core::{Column, Error, Result, Shape, source::ReadRequest, text::fingerprint};
-use waybill_relational::Rows;
+use waybill_relational::{Buckets, Rows};
 
 use crate::{
     catalog::{self, Definition},
@@ -36,7 +36,7 @@ impl Query {
         let shape = request.settings.shape(&definition.table)?;
         let table = quote(&definition.table.id.name);
         let encoding = Encoding::of(&session.connection).explain()?;
-        let (rowid, identifying) = (usable_rowid(&definition, &shape), identifying(&shape));
+        let (rowid, identifying) = (usable_rowid(&definition, &shape), Buckets::identifying(&shape));
         let mut query = Self { shape, encoding, rowid, identifying, definition, table, filter: None };
         if query.definition.is_without_rowid && request.settings.filter.is_none() && query.shape.cursor.is_empty() {
             query.stand_in_for_collations(session).explain()?;
@@ -123,13 +123,6 @@ fn usable_rowid(definition: &Definition, shape: &Shape) -> Option<&'static str> 
     definition
         .rowid()
         .filter(|_| shape.columns.len() < MOST_COLUMNS && !definition.rowid_alias().is_some_and(is_secret))
-}
-
-/// The key, or else all columns; but as for [`usable_rowid`], none that is hashed.
-fn identifying(shape: &Shape) -> Vec<bool> {
-    let is_key_usable = !shape.key.is_empty() && !shape.key.iter().any(|name| shape.hashed.contains(name));
-    let counts = |name| if is_key_usable { shape.key.contains(name) } else { !shape.hashed.contains(name) };
-    shape.columns.iter().map(|column| counts(&column.name)).collect()
 }
 
 /// A name in backticks, which unlike double quotes are never read as a string.

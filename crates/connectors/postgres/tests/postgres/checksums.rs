@@ -101,3 +101,18 @@ async fn an_error_in_finding_digests_does_not_quote_a_row() {
     let error = replica.try_sync(&source).await.unwrap_err();
     assert!(error.message().contains("22P02") && !error.to_string().contains("private"), "{error}");
 }
+
+#[tokio::test]
+async fn a_rows_bucket_tells_nothing_of_a_hashed_column() {
+    let database = database("CREATE TABLE t AS SELECT 'a' AS email, 1 AS n; CREATE VIEW v AS TABLE t");
+    let source = source(&database.url());
+    for key in [vec![], vec!["email".to_owned()]] {
+        let mut replica = Replica::of("v");
+        (replica.request.settings.key, replica.request.settings.hash) = (Some(key), vec!["email".to_owned()]);
+        replica.sync(&source).await;
+        let before = replica.digests.clone();
+        database.execute("UPDATE t SET email = email || 'x'");
+        assert_eq!(replica.sync(&source).await.rows, 1);
+        assert!(replica.digests.keys().eq(before.keys()) && replica.digests != before);
+    }
+}

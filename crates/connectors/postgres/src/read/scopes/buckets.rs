@@ -23,19 +23,20 @@ pub struct BucketScheme {
     aliases: Vec<String>,
     /// Those as they are selected.
     fields: String,
-    key: Vec<String>,
+    /// Those that choose the bucket.
+    identifying: Vec<String>,
 }
 
 impl BucketScheme {
     pub fn new(shape: &Shape, codecs: &[Codec], estimated_rows: Option<u64>, last: Option<Scoping>) -> Self {
         let last = if let Some(Scoping::Buckets(buckets)) = last { Some(buckets) } else { None };
         let aliases: Vec<_> = (1..=shape.columns.len()).map(|place| format!("c{place}")).collect();
-        let key = shape.columns.iter().zip(&aliases).filter(|(column, _)| shape.key.contains(&column.name));
+        let identifying = Buckets::identifying(shape).into_iter().zip(&aliases).filter(|(counts, _)| *counts);
         Self {
             buckets: Buckets::for_table(estimated_rows, last),
             columns: list(shape.columns.iter().map(|column| identifier(&column.name))),
             fields: list(codecs.iter().zip(&aliases).map(|(codec, alias)| codec.select(alias))),
-            key: key.map(|(_, alias)| alias.clone()).collect(),
+            identifying: identifying.map(|(_, alias)| alias.clone()).collect(),
             aliases,
         }
     }
@@ -73,7 +74,7 @@ impl BucketScheme {
     fn placed(&self, rows: &Rows) -> Rows {
         let aliases = if self.aliases.is_empty() { String::new() } else { format!("({})", list(&self.aliases)) };
         let chosen = format!("({} OFFSET 0) AS chosen{aliases}", rows.select(&self.columns));
-        let place = hash(if self.key.is_empty() { &self.aliases } else { &self.key });
+        let place = hash(&self.identifying);
         Rows::of(format!("(SELECT *, {place} AS place FROM {chosen} OFFSET 0) AS placed"))
     }
 
@@ -82,7 +83,7 @@ impl BucketScheme {
     }
 
     fn row_hash(&self) -> String {
-        if self.key.is_empty() { "place".to_owned() } else { hash(&self.aliases) }
+        if self.identifying == self.aliases { "place".to_owned() } else { hash(&self.aliases) }
     }
 }
 
