@@ -249,10 +249,10 @@ fn of_two_first_writers_one_loses_cleanly() {
 #[test]
 fn a_login_that_owns_one_schema_needs_no_setting() {
     let site = Site::new(THREE_ROWS);
-    let sync = ["sync", "--from", &site.source.url(), "--to", &site.url()];
+    let sync = ["sync", "--from", &site.source.url(), "--to", &site.url(), "--name", "own"];
     Scratch::new().run(&sync).exits(0);
-    assert_eq!(site.warehouse.value("SELECT count(*) FROM raw.t"), "3");
-    let counted = Scratch::new().run(&["sql", "SELECT count(*) FROM t", "--format", "csv", "--to", &site.url()]);
+    assert_eq!(site.warehouse.value("SELECT count(*) FROM raw.own_t"), "3");
+    let counted = Scratch::new().run(&["sql", "SELECT count(*) FROM own_t", "--format", "csv", "--to", &site.url()]);
     assert_eq!(counted.exits(0).stdout, "count\n3\n");
 
     let owner = &site.owner;
