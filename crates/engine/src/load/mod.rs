@@ -45,40 +45,26 @@ pub(crate) type Notifier = oneshot::Sender<Result<Landed>>;
 /// What the last attempt at a table's commit was to do, or did.
 type Attempt = (Vec<SchemaChange>, Option<Effect>);
 
-/// Where a run's packages go.
-#[derive(Clone, Copy)]
-pub(crate) struct Route<'a> {
-    pub destination: &'a dyn Destination,
-    pub placement: &'a Placement,
-    /// Whether the user asked for `resync`.
-    pub is_resync: bool,
-    /// Whether they come straight from their extraction.
-    pub is_fresh: bool,
-}
-
-impl<'a> Route<'a> {
-    /// For packages that have been waiting.
-    pub fn from_store(destination: &'a dyn Destination, placement: &'a Placement) -> Self {
-        Self { destination, placement, is_resync: false, is_fresh: false }
-    }
-}
-
 /// Loads all of a run's lanes, one transaction at a time.
 pub(crate) struct Loader<'a> {
     pipeline: &'a Pipeline,
     destination: &'a dyn Destination,
     targets: &'a HashMap<TableId, Target>,
     is_resync: bool,
-    is_fresh: bool,
     /// The destination's state, or `None` after a failure has left it in doubt.
     lanes: Mutex<Option<HashMap<String, LaneState>>>,
     attempts: Mutex<HashMap<TableId, Attempt>>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(pipeline: &'a Pipeline, Route { destination, placement, is_resync, is_fresh }: Route<'a>) -> Self {
+    pub fn new(
+        pipeline: &'a Pipeline,
+        destination: &'a dyn Destination,
+        placement: &'a Placement,
+        is_resync: bool,
+    ) -> Self {
         let (targets, lanes) = (&placement.targets, Mutex::new(Some(placement.lanes.clone())));
-        Self { pipeline, destination, targets, is_resync, is_fresh, lanes, attempts: Mutex::default() }
+        Self { pipeline, destination, targets, is_resync, lanes, attempts: Mutex::default() }
     }
 
     /// Loads what arrives until every dock is gone or the run is cancelled. Tells whether any of it is in the store.
@@ -130,7 +116,7 @@ impl<'a> Loader<'a> {
         };
         let scratch = Scratch::new(self.pipeline.store.root().join("fitted"))?;
         let (pipeline, is_resync, capabilities) = (self.pipeline, self.is_resync, self.destination.capabilities());
-        let maker = StepMaker { pipeline, is_resync, is_fresh: self.is_fresh, capabilities, scratch: &scratch.0 };
+        let maker = StepMaker { pipeline, is_resync, capabilities, scratch: &scratch.0 };
         let made = batch.iter().map(|Consignment { table, packages, .. }| {
             let target = &self.targets[table];
             maker.make(target, lanes.get(&target.lane), packages)

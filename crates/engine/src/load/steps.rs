@@ -23,8 +23,6 @@ pub(super) struct StepMaker<'a> {
     pub pipeline: &'a Pipeline,
     /// Whether the user asked for `resync`.
     pub is_resync: bool,
-    /// Whether the packages come straight from their extraction.
-    pub is_fresh: bool,
     pub capabilities: &'a Capabilities,
     pub scratch: &'a Path,
 }
@@ -111,9 +109,7 @@ impl StepMaker<'_> {
 
     async fn fit(&self, fitting: Fitting, packages: Vec<Manifest>) -> Result<Cargo> {
         let (store, scratch) = (self.pipeline.store.clone(), self.scratch.to_owned());
-        // Reading back what this run has only just written would find nothing, and the destination waits meanwhile.
-        let stored = packages.iter().filter(|_| !self.is_fresh);
-        try_join_all(stored.map(|package| store.verify(package))).await?;
+        try_join_all(packages.iter().map(|package| store.verify(package))).await?;
         blocking(move || fitting.fit(&packages, &store, &scratch)).await
     }
 }

@@ -10,11 +10,10 @@ use waybill_core::{
 };
 use waybill_package::{CopyId, StoredCopy};
 
-use super::{Pipeline, RunOptions, by_lane, ids_of, tables_of};
+use super::{Pipeline, RunOptions, by_lane, delivery::Route, ids_of, tables_of};
 use crate::{
     Event, Outcome, Report,
     extract::{Baseline, Job, Supplied},
-    load::Route,
     placement::{Placement, Target},
     plan::{Chosen, expect_shared_columns},
     retry::unless_cancelled,
@@ -121,7 +120,7 @@ impl Pipeline {
             };
             ended.push(self.finish(&id, Some(target), Vec::new(), result));
         }
-        let route = Route::from_store(destination, &placement);
+        let route = Route { destination, placement: &placement, is_resync: false };
         let delivered = self.deliver_stored(route, chains, |table, target, ended| {
             let ended = ended.and_then(|ended| if ended.1.is_published { Ok(ended) } else { Err(unfinished()) });
             self.finish_landed(table, target, ended)

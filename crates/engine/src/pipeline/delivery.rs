@@ -4,17 +4,25 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::oneshot;
-use waybill_core::{Result, TableId, fault};
+use waybill_core::{Destination, Result, TableId, fault};
 use waybill_package::Manifest;
 
 use super::Pipeline;
 use crate::{
     Event,
     extract::Supplied,
-    load::{Arrivals, Dock, Landed, Loader, Route},
-    placement::Target,
+    load::{Arrivals, Dock, Landed, Loader},
+    placement::{Placement, Target},
     retry::{interrupted, unless_cancelled},
 };
+
+/// Where a run's packages go.
+#[derive(Clone, Copy)]
+pub(super) struct Route<'a> {
+    pub destination: &'a dyn Destination,
+    pub placement: &'a Placement,
+    pub is_resync: bool,
+}
 
 impl Pipeline {
     /// Goes on until every table has ended, and gives what `finish` makes of each as it does.
@@ -25,7 +33,7 @@ impl Pipeline {
         supplies: Vec<(TableId, impl Future<Output = Result<Supplied>>)>,
         finish: impl Fn(&TableId, &Target, Result<(Supplied, Landed)>) -> T,
     ) -> Result<Vec<T>> {
-        let loader = Loader::new(self, route);
+        let loader = Loader::new(self, route.destination, route.placement, route.is_resync);
         let (lanes, mut notifiers, finish) = (FuturesUnordered::new(), HashMap::new(), &finish);
         for (table, supply) in supplies {
             let (notifier, landing) = oneshot::channel();

@@ -11,11 +11,10 @@ use waybill_core::{
 };
 use waybill_package::{CopyId, DigestNews, Manifest};
 
-use super::{Pipeline, RunOptions, admission::record, by_lane};
+use super::{Pipeline, RunOptions, admission::record, by_lane, delivery::Route};
 use crate::{
     Outcome, SchemaChange, TableReport,
     hashing::Mask,
-    load::Route,
     placement::{Placement, read_lanes},
     plan::with_tables,
 };
@@ -98,7 +97,7 @@ impl Pipeline {
             tables.push((lane.source_table.clone(), vec![package]));
         }
         let stale = self.place(&tables.iter().map(|(table, _)| table.clone()).collect::<Vec<_>>(), destination).await?;
-        let route = Route::from_store(destination, &stale);
+        let route = Route { destination, placement: &stale, is_resync: false };
         // The observer was not told of these tables.
         let quiet = Self { observer: Arc::new(()), ..self.clone() };
         let reports = quiet

@@ -8,11 +8,11 @@ use waybill_core::{
 };
 use waybill_package::{CopyId, StoredCopy};
 
-use super::{Pipeline, RunOptions, by_lane, ids_of, tables_of};
+use super::{Pipeline, RunOptions, by_lane, delivery::Route, ids_of, tables_of};
 use crate::{
     Report, SchemaChange, TableReport,
     extract::{Baseline, Job},
-    load::{Dock, Landed, Route},
+    load::{Dock, Landed},
     placement::Placement,
     plan::{Chosen, expect_shared_columns},
     waiting::{Chain, Start},
@@ -85,7 +85,7 @@ impl Pipeline {
             (table, async move { extractor.extract(job, Some(destination)).await })
         };
         let supplies = requests.into_iter().map(supply).collect();
-        let route = Route { destination, placement, is_resync: options.resync, is_fresh: true };
+        let route = Route { destination, placement, is_resync: options.resync };
         let delivered = self.deliver(route, arrivals, supplies, |table, target, mut ended| {
             if let Ok((_, landed)) = &mut ended {
                 let Landed { effects, changes, .. } = caught_up.get(table).cloned().unwrap_or_default();
@@ -134,7 +134,7 @@ impl Pipeline {
             return Ok(HashMap::new());
         }
 
-        let route = Route::from_store(work.destination, placement);
+        let route = Route { destination: work.destination, placement, is_resync: false };
         let mut landed = HashMap::new();
         for (table, ended) in self.deliver_stored(route, chains, |table, _, ended| (table.clone(), ended)).await? {
             match ended {
