@@ -156,12 +156,17 @@ impl DestinationFixture for PostgresWarehouse {
 
     fn read(&self, tables: &[String]) -> Vec<Option<Contents>> {
         let contents = |table: &String| {
+            self.names(&format!("SELECT oid FROM pg_class WHERE oid = to_regclass('{table}')")).pop()?;
+            // The server may still be committing for a sync that was killed. The lock keeps columns and rows in step.
+            self.session.execute(&format!("BEGIN; LOCK TABLE {table} IN ACCESS SHARE MODE"));
             let columns = self.names(&format!(
                 "SELECT attname FROM pg_attribute
                  WHERE attrelid = to_regclass('{table}') AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
             ));
-            let values = columns.iter().map(|name| format!("{name}::text")).reduce(|all, next| all + ", " + &next)?;
-            Some(Contents { columns, rows: self.session.query(&format!("SELECT {values} FROM {table}")) })
+            let values = columns.iter().map(|name| format!("{name}::text")).collect::<Vec<_>>().join(", ");
+            let rows = self.session.query(&format!("SELECT {values} FROM {table}"));
+            self.session.execute("COMMIT");
+            Some(Contents { columns, rows })
         };
         tables.iter().map(contents).collect()
     }
